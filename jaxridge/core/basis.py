@@ -1,12 +1,17 @@
 """An orthonormal basis of the design, in which every fit is well conditioned."""
 
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.core.decompositions import triangular_root
-from jaxridge.core.linalg import dot
+from jaxridge.core.batching import all_at_once, map_in_lanes
+from jaxridge.core.decompositions import root_by_elimination, triangular_root
+from jaxridge.core.folds import is_folded
+from jaxridge.core.linalg import LARGEST_ELIMINATION, dot
+from jaxridge.core.products import Folded, times
 
 
 class Basis(NamedTuple):
@@ -33,12 +38,44 @@ class Basis(NamedTuple):
         return ~(jnp.max(self.amplification) < limit)
 
 
+@jax.custom_jvp
 def factorise(X: Array) -> Basis:
     """QR by two Cholesky passes, which unlike Householder's method batch well on any device.
 
     The first pass only preconditions X. The second sees nearly orthonormal columns, so no digits
-    are lost to squaring, and it alone carries the derivative.
+    are lost to squaring.
     """
-    fixed = lax.stop_gradient(X)
-    r, r_inverse = triangular_root(dot(fixed.T, fixed))
+    return all_at_once(_factorise_all, X)
+
+
+@factorise.defjvp
+def _factorise_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Basis, Basis]:
+    basis = factorise(*primals)
+    refine = functools.partial(_second_pass, *lax.stop_gradient((basis.r, basis.r_inverse)))
+    return basis, jax.jvp(refine, primals, tangents)[1]
+
+
+def _second_pass(r: Array, r_inverse: Array, X: Array) -> Basis:
     return Basis(dot(X, r_inverse), r, r_inverse).reweighted(jnp.ones((), X.dtype))[0]
+
+
+def _factorise_all(designs: Array, _: tuple[()]) -> Basis:
+    count, _n, p = designs.shape
+    if not is_folded(count) or p > LARGEST_ELIMINATION:
+        return jax.vmap(lambda X: _second_pass(*triangular_root(dot(X.T, X)), X))(designs)
+    return map_in_lanes(_factorise_lanes, designs)
+
+
+def _factorise_lanes(designs: Array) -> Basis:
+    """The same two passes, with the lanes on the last axis."""
+    n, p, lanes = designs.shape
+
+    def one_pass(_: Array, basis: Basis) -> Basis:
+        gram = Folded(basis.q).gram(jnp.ones((n, lanes), designs.dtype))
+        r, r_inverse = root_by_elimination(gram)
+        return Basis(
+            times(basis.q, r_inverse), times(r, basis.r), times(basis.r_inverse, r_inverse)
+        )
+
+    identity = jnp.broadcast_to(jnp.eye(p, dtype=designs.dtype)[..., None], (p, p, lanes))
+    return lax.fori_loop(0, 2, one_pass, Basis(designs, identity, identity))

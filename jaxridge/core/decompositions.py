@@ -1,41 +1,71 @@
-"""Decompositions of one small matrix, safe under `vmap` and differentiable."""
+"""Decompositions of small matrices, safe under `vmap`.
 
-import functools
-from collections.abc import Callable
+jaxlib's batched LAPACK routines wait for XLA's thread pool from inside it, so two at once deadlock.
+We call them one matrix at a time.
+"""
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
+from jaxridge.core.batching import one_at_a_time
+from jaxridge.core.folds import FEWEST_FOLDED_LANES
 from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, on_gpu, stored
 
 
-def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A LAPACK routine that `vmap` loops over on a CPU. Reverse mode needs a rule of its own.
+def solve_definite(matrix: Array, *sides: Array) -> list[Array]:
+    """Solve (p, p, lanes) systems for each (p, lanes) side. NaN unless positive definite."""
+    p, _, lanes = matrix.shape
+    right = jnp.stack(sides, axis=1)
+    if p > LARGEST_ELIMINATION or lanes < FEWEST_FOLDED_LANES:
+        return list(jax.vmap(_cholesky_solve, -1, -1)(matrix, right).swapaxes(0, 1))
+    # LDL', a row at a time. Each row runs from its pivot to the right-hand sides.
+    rows: list[Array] = []
+    reciprocals: list[Array] = []
+    for j in range(p):
+        row = jnp.concatenate([matrix[j, j:], right[j]])
+        for above, reciprocal in zip(rows, reciprocals, strict=True):
+            row -= above[-len(row) :] * (above[-len(row)] * reciprocal)
+        rows.append(row := stored(row))
+        reciprocals.append(1 / jnp.where(row[0] > 0, row[0], jnp.nan))
+    solved: list[Array] = []
+    for row, reciprocal in zip(rows[::-1], reciprocals[::-1], strict=True):
+        known = sum(row[1 + i] * x for i, x in enumerate(solved))
+        solved.insert(0, stored((row[-len(sides) :] - known) * reciprocal))
+    return [stored(jnp.stack([x[i] for x in solved])) for i in range(len(sides))]
 
-    jaxlib's batched routines wait for XLA's thread pool from inside it, so two at once deadlock.
-    """
-    looped = sequential_vmap(function)
-    return functools.wraps(function)(lambda *args: (function if on_gpu() else looped)(*args))
+
+@one_at_a_time
+def _cholesky_solve(matrix: Array, right: Array) -> Array:
+    return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)
 
 
 @jax.custom_jvp
 def triangular_root(gram: Array) -> tuple[Array, Array]:
     """The upper triangular R with R'R = gram, and its inverse."""
-    p = len(gram)
-    if p > LARGEST_ELIMINATION or on_gpu():
+    if len(gram) > LARGEST_ELIMINATION or on_gpu():
         return _lapack_root(gram)
+    r, r_inverse = root_by_elimination(gram[..., None])
+    return r[..., 0], r_inverse[..., 0]
+
+
+def root_by_elimination(gram: Array) -> tuple[Array, Array]:
+    """`triangular_root` of each lane of (p, p, lanes), without LAPACK."""
+    p = len(gram)
+    place = np.arange(p)[:, None, None]
 
     def eliminate(j: Array, system: Array) -> Array:  # turns [gram, I] into [R, R'⁻¹]
-        row, place = stored(system[j] * lax.rsqrt(system[j, j])), jnp.arange(p)[:, None]
+        pivot = lax.dynamic_index_in_dim(system, j, keepdims=False)
+        row = stored(pivot * stored(lax.rsqrt(lax.dynamic_index_in_dim(pivot, j))))
         return jnp.where(place == j, row, system - jnp.where(place > j, row[:p, None], 0) * row)
 
-    system = lax.fori_loop(0, p, eliminate, jnp.append(gram, jnp.eye(p, dtype=gram.dtype), 1))
-    return jnp.triu(system[:, :p]), system[:, p:].T
+    identity = jnp.broadcast_to(np.eye(p, dtype=gram.dtype)[..., None], gram.shape)
+    system = lax.fori_loop(0, p, eliminate, jnp.append(gram, identity, axis=1))
+    return jnp.where(place <= place[:, 0], system[:, :p], 0), system[:, p:].swapaxes(0, 1)
 
 
 @one_at_a_time

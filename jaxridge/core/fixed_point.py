@@ -9,16 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
+from jaxridge.core.batching import FEWEST_LANES, all_at_once
 from jaxridge.core.decompositions import inverse
+from jaxridge.core.folds import lane_count
+from jaxridge.core.kernels import one_kernel
 from jaxridge.core.linalg import dot, on_gpu
 
 STEP_LIMIT = 1000
 # Numbers that the members in flight may touch in a step: a core's cache, or enough to fill a GPU.
 CPU_WORKING_SET = 20_000
 GPU_WORKING_SET = 2**22
-FEWEST_LANES = 40
 
 Step = Callable[[Any], tuple[Any, Array]]
 
@@ -46,17 +47,10 @@ def iterate(prepare: Callable[[Any], Step], start: Any, data: Any, size: int) ->
     for each member.
     """
 
-    @custom_vmap
     def run(start: Any, data: Any) -> Progress:
-        return _run_all(prepare, start, data, _lane_count(size, data))
+        return _run_all(prepare, start, data, _pool_size(size, data))
 
-    @run.def_vmap
-    def _(outer: int, is_batched: Any, start: Any, data: Any) -> tuple[Progress, Any]:
-        result = _merge_batches(run, outer, tuple(is_batched), (start, data))
-        return result, jax.tree.map(lambda _: True, result)
-
-    one_member = jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x))[None], (start, data))
-    return jax.tree.map(lambda x: x[0], run(*one_member))
+    return all_at_once(run, start, data)
 
 
 def scalar_fixed_point(update: Callable[[Array, Any], Array], start: Array, data: Any) -> Array:
@@ -102,40 +96,12 @@ def _implicit_jvp(
     return root, -(push / jacobian if root.ndim == 0 else dot(inverse(jacobian), push))
 
 
-def _lane_count(size: int, data: Any) -> int:
+def _pool_size(size: int, data: Any) -> int:
     if on_gpu():
         return max(FEWEST_LANES, GPU_WORKING_SET // size)
     own = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(data) if len(x) > 1 and x.ndim > 2)
     # An odd multiple of the cache line keeps a lane's rows from competing for one cache set.
     return max(FEWEST_LANES, CPU_WORKING_SET // (size + own // 2) // 16 * 16 + 8)
-
-
-def _merge_batches(run: Callable[..., Progress], outer: int, is_batched: Any, args: Any) -> Any:
-    """Run `outer` batches as one, unless that would copy much data that each batch shares."""
-    leaves, tree = jax.tree.flatten(args)
-    flags = jax.tree.leaves(is_batched)
-    members = [x.shape[flag] for x, flag in zip(leaves, flags, strict=True)]
-    inner = members[0]
-    if inner >= FEWEST_LANES and any(
-        flag and count == 1 and x.ndim > 3
-        for x, flag, count in zip(leaves, flags, members, strict=True)
-    ):
-
-        def run_one(index: Array) -> Progress:
-            own = [x[index] if flag else x for x, flag in zip(leaves, flags, strict=True)]
-            return run(*jax.tree.unflatten(tree, own))
-
-        return lax.map(run_one, jnp.arange(outer))
-
-    def merge(x: Array, flag: bool, may_share: bool) -> Array:
-        if may_share and not flag and len(x) == 1:
-            return x
-        shape = x.shape[1 + flag :]
-        return jnp.broadcast_to(x, (outer, inner, *shape)).reshape(outer * inner, *shape)
-
-    start = jax.tree.map(lambda x, flag: merge(x, flag, False), args[0], is_batched[0])
-    data = jax.tree.map(lambda x, flag: merge(x, flag, True), args[1], is_batched[1])
-    return jax.tree.map(lambda x: x.reshape(outer, inner, *x.shape[1:]), run(start, data))
 
 
 def _run_all(prepare: Callable[[Any], Step], start: Any, data: Any, lanes: int) -> Progress:
@@ -155,7 +121,7 @@ def _run_all(prepare: Callable[[Any], Step], start: Any, data: Any, lanes: int) 
 
         progress = unpack(take(table))
         progress = progress._replace(converged=progress.converged | (members >= count))
-        stragglers = jnp.where(waiting < count, lanes // 2, 0)
+        stragglers = jnp.where(waiting < count, lanes - lanes // (2 if on_gpu() else 3), 0)
         progress = _advance(prepare(jax.tree.map(take, data)), progress, stragglers)
         table = table.at[members].set(_pack(progress)[0], mode="drop", unique_indices=True)
         freed = jnp.cumsum(~progress.running, dtype=jnp.int32)
@@ -175,7 +141,10 @@ def _advance(step: Step, progress: Progress, stragglers: Array | int) -> Progres
         new = Progress(state, old.steps + 1, converged)
         return jax.tree.map(lambda new, kept: jnp.where(old.running, new, kept), new, old)
 
-    return lax.while_loop(lambda now: jnp.sum(now.running) > stragglers, body, progress)
+    def busy(now: Progress) -> Array:
+        return lane_count(now.running) > stragglers
+
+    return one_kernel(lambda: lax.while_loop(busy, body, progress))
 
 
 def _pack(progress: Progress) -> tuple[Array, Callable[[Array], Progress]]:

@@ -1,21 +1,23 @@
 """The MM fit: an S-estimate found from many small subsets, then an efficient bisquare step."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
 from jaxridge.core.basis import Basis, factorise
+from jaxridge.core.batching import one_at_a_time
+from jaxridge.core.decompositions import solve_definite
+from jaxridge.core.folds import row_sum
 from jaxridge.core.irls import Problem, Root, differentiable, irls, pose
-from jaxridge.core.lanes import Columns, solve_definite
-from jaxridge.core.linalg import dot, on_gpu, stored, total
+from jaxridge.core.kernels import one_kernel
+from jaxridge.core.linalg import dot, stored, total
 from jaxridge.core.losses import Bisquare
 from jaxridge.core.median import neighbours_of_rank
+from jaxridge.core.products import products_of
 from jaxridge.core.pytrees import pytree
 from jaxridge.core.scales import NORMAL_MAD, Known, MScale, standardise
 
@@ -24,6 +26,7 @@ SUBSETS = 264
 SEARCH_STEPS = 2
 FINALISTS = 4
 SEARCH_ROWS = 1000  # the subsets of a larger data set compete on a sample of its rows
+GPU_SEARCHES = 128  # at a time; on a CPU, one already fills the lanes
 FAR_ENTRY = 100  # times a column's typical size
 
 
@@ -74,7 +77,7 @@ def _starts(q: Array, y: Array) -> tuple[Array, Array]:
         # A sample alone could miss a rare category.
         rows = jnp.append(sample, _independent_rows(q, 8).ravel())
         q, y = q[rows], y[rows]
-    return _few_at_a_time(_search)(q, y, _few_at_a_time(_subsets)(q))
+    return one_at_a_time(_search, GPU_SEARCHES)(q, y, one_at_a_time(_subsets, GPU_SEARCHES)(q))
 
 
 def _subsets(q: Array) -> Array:
@@ -111,18 +114,17 @@ def _independent_rows(q: Array, count: int) -> Array:
 def _search(q: Array, y: Array, subsets: Array) -> tuple[Array, Array]:
     """Fit every subset exactly, improve each a little, and keep those with the smallest scales."""
     n, p = q.shape
-    columns, m_scale = Columns(q[None], SUBSETS), MScale(S_LOSS, (n - p) / 2)
+    products, m_scale = products_of(q[None], SUBSETS), MScale(S_LOSS, (n - p) / 2)
 
     def improve(step: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         coordinates, residuals, scale, weights = state
-        (move,) = solve_definite(columns.gram(weights), *columns.project(weights * residuals))
+        (move,) = solve_definite(products.gram(weights), *products.project(weights * residuals))
         coordinates += jnp.where(jnp.isfinite(move), move, 0)
-        residuals = y[:, None] - columns.combine(coordinates)
+        residuals = y[:, None] - products.combine(coordinates)
 
         def first_scale() -> Array:  # the median of the n − p residuals that are not zero
-            sizes = jnp.abs(residuals)
-            rank = min(n - 1, (n + p) // 2)
-            return neighbours_of_rank(sizes, rank, jnp.mean(sizes, axis=0))[1] / NORMAL_MAD
+            rank, guess = min(n - 1, (n + p) // 2), row_sum(jnp.abs, residuals) / n
+            return neighbours_of_rank(residuals, rank, guess)[1] / NORMAL_MAD
 
         scale = lax.cond(step == 0, first_scale, lambda: scale)
         scale = stored(m_scale.update(residuals, jnp.maximum(scale, floor))[0])
@@ -131,23 +133,10 @@ def _search(q: Array, y: Array, subsets: Array) -> tuple[Array, Array]:
     floor = jnp.finfo(y.dtype).tiny ** 0.75
     zeros = jnp.zeros((p, SUBSETS), y.dtype)
     start = zeros, jnp.broadcast_to(y[:, None], subsets.shape), zeros[0], subsets
-    coordinates, _, scale, _ = lax.fori_loop(0, 1 + SEARCH_STEPS, improve, start)
+    coordinates, _, scale, _ = one_kernel(
+        lambda: lax.fori_loop(0, 1 + SEARCH_STEPS, improve, start)
+    )
     # The best of each group, which needs no sort.
     groups = jnp.nan_to_num(scale, nan=jnp.inf).reshape(-1, FINALISTS)
     best = jnp.argmin(groups, axis=0) * FINALISTS + jnp.arange(FINALISTS)
     return coordinates.T[best], scale[best]
-
-
-def _few_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that already fills the lanes, so that `vmap` should loop over it."""
-    looped = custom_vmap(function)
-
-    @looped.def_vmap
-    def _(size: int, is_batched: list[bool], *args: Array) -> tuple[Any, Any]:
-        def one(index: Array) -> Any:
-            return function(*(x[index] if b else x for x, b in zip(args, is_batched, strict=True)))
-
-        result = lax.map(one, jnp.arange(size), batch_size=min(size, 128) if on_gpu() else None)
-        return result, jax.tree.map(lambda _: True, result)
-
-    return looped

@@ -14,10 +14,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxridge.core.basis import Basis
+from jaxridge.core.decompositions import solve_definite
 from jaxridge.core.fixed_point import Step, implicit, iterate
-from jaxridge.core.lanes import Columns, solve_definite
 from jaxridge.core.linalg import dot, stored, total
 from jaxridge.core.losses import Loss
+from jaxridge.core.products import products_of
 from jaxridge.core.scales import Scale, standardise
 
 TOLERANCE = 1e-8  # on the root-mean-square move of the fitted values, in scales
@@ -107,15 +108,15 @@ def _equations(root: Array, problem: Problem) -> Array:
 def _prepare(lanes: Problem) -> Step:
     problem = jax.tree.map(jnp.transpose, lanes)
     _, n, p = lanes.q.shape
-    columns = Columns(lanes.q, len(lanes.y))
+    products = products_of(lanes.q, len(lanes.y))
 
     def step(last: _State) -> tuple[_State, Array]:
-        residuals = problem.y - columns.combine(last.coordinates)
+        residuals = problem.y - products.combine(last.coordinates)
         scale, sensitivity = problem.scale.update(residuals, last.scale)
         scale = stored(scale)
         u = stored(standardise(residuals, scale))
         psi, slope = problem.loss.psi(u), problem.loss.slope(u)
-        force, stretch, drag = columns.project(psi, psi - u * slope, sensitivity)
+        force, stretch, drag = products.project(psi, psi - u * slope, sensitivity)
         if problem.penalty is not None:
             force -= problem.penalty * last.coordinates / scale
         imbalance = jnp.sqrt(total(force**2) / n)
@@ -127,7 +128,7 @@ def _prepare(lanes: Problem) -> Step:
         )
         damping, radius = _control(last, now, min(1, CROWDED * p / n) ** 2, imbalance < 1e-4)
 
-        matrix = columns.gram(slope + damping * (problem.loss.weight(u) - slope))
+        matrix = products.gram(slope + damping * (problem.loss.weight(u) - slope))
         if problem.penalty is not None:
             matrix += jnp.eye(p, dtype=u.dtype)[:, :, None] * problem.penalty
         # The scale adds a rank-one term to J, so it is eliminated by hand.

@@ -9,7 +9,6 @@ from jax import Array, lax
 # GPUs would otherwise round float32 products to ten bits.
 dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
-VECTOR_LANES = 8  # with fewer lanes, work across them no longer vectorises
 LARGEST_ELIMINATION = 16  # beyond this many columns, LAPACK is the faster solver
 
 
@@ -24,8 +23,10 @@ def stored(x: Array) -> Array:
         return x
     if jax.__version_info__ >= (0, 11):
         return lax.optimization_barrier(x)
-    # Here barriers vanish before fusion. A division is never duplicated, and LLVM drops this one.
-    return lax.div(x, lax.optimization_barrier(lax.full_like(lax.stop_gradient(x), 1)))
+    # Here barriers vanish before fusion. XLA never duplicates a division, and only LLVM sees that
+    # this one is by 1.
+    probe = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.float32)
+    return lax.div(x, lax.bitwise_not(lax.lt(probe, probe)).astype(x.dtype))
 
 
 @jax.jit

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.stats import norm
 
-from jaxridge.core.linalg import stored, total
+from jaxridge.core.folds import row_sum
+from jaxridge.core.linalg import stored
 from jaxridge.core.losses import Bisquare, Huber, Loss
 from jaxridge.core.median import neighbours_of_rank
 from jaxridge.core.pytrees import pytree
@@ -34,7 +35,7 @@ class Mad:
     def update(self, residuals: Array, guess: Array) -> tuple[Array, Array]:
         """The exact scale, and its gradient."""
         sizes = jnp.abs(residuals)
-        lower, upper = neighbours_of_rank(sizes, len(sizes) // 2, guess * NORMAL_MAD)
+        lower, upper = neighbours_of_rank(residuals, len(sizes) // 2, guess * NORMAL_MAD)
         lower = upper if len(sizes) % 2 else lower
         signs = jnp.where((sizes == lower) | (sizes == upper), jnp.where(residuals < 0, -1, 1), 0)
         signs = signs.astype(sizes.dtype)
@@ -80,11 +81,10 @@ class MScale:
         """Two Newton steps in 1/s², in which the sum is concave; and the root's gradient."""
         for _ in range(2):
             u = stored(standardise(residuals, guess))
-            chi, slope = jax.jvp(self._chi, (u,), (jnp.ones_like(u),))
-            spread = total(slope * u) + jnp.finfo(u.dtype).eps
-            growth = 1 + 2 * (self.target - total(chi)) / spread
-            guess *= lax.rsqrt(jnp.clip(growth, 1 / 16, 100))
-        return guess, slope / spread
+            spread = row_sum(lambda u: u * self._slope(u), u) + jnp.finfo(u.dtype).eps
+            growth = 1 + 2 * (self.target - row_sum(self._chi, u)) / spread
+            guess = stored(guess * lax.rsqrt(jnp.clip(growth, 1 / 16, 100)))
+        return guess, self._slope(u) * (1 / spread)
 
     def equation(self, residuals: Array, scale: Array) -> Array:
         """Σχ(r/s) − target."""
@@ -92,6 +92,9 @@ class MScale:
 
     def _chi(self, u: Array) -> Array:
         return self.loss.rho(u) if isinstance(self.loss, Bisquare) else self.loss.psi(u) ** 2
+
+    def _slope(self, u: Array) -> Array:
+        return jax.jvp(self._chi, (u,), (jnp.ones_like(u),))[1]
 
 
 def scale_of(loss: Loss, dof: int) -> Scale:

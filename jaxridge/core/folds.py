@@ -1,0 +1,66 @@
+"""Sums and maxima over the rows of many lanes, which lie on the last axis.
+
+On a CPU each is a *fold*: a loop of elementwise steps. Unlike XLA's own reductions, it vectorises
+across the lanes, stores none of its terms, and can be part of `one_kernel`.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxridge.core.linalg import on_gpu, slices
+
+FEWEST_FOLDED_LANES = 8
+BLOCKS = (5, 4)  # rows in a step: enough to vectorise, and few enough to stay in registers
+
+
+def is_folded(lanes: int) -> bool:
+    """Whether folds beat XLA's own sums and products with so many lanes."""
+    return lanes >= FEWEST_FOLDED_LANES and not on_gpu()
+
+
+def row_sum(term: Callable[..., Array], *rows: Array) -> Array:
+    """The sum of `term(*rows)` over the first axis."""
+    if is_folded(rows[-1].shape[-1]):
+        return _fold(lax.add, 0, term, *rows)
+    terms = term(*rows)
+    return jnp.sum(terms, axis=0, dtype=terms.dtype)
+
+
+def row_max(term: Callable[[Array], Array], rows: Array) -> Array:
+    """The largest of `term(rows)` along the first axis. A NaN may or may not be passed over."""
+    if is_folded(rows.shape[-1]):
+        return _fold(lambda a, b: lax.select(b > a, b, a), -jnp.inf, term, rows)
+    return jnp.max(term(rows), axis=0)
+
+
+def lane_count(flags: Array) -> Array:
+    """How many lanes have their flag set."""
+    if is_folded(len(flags)):
+        return _fold(lax.add, 0, lambda x: x.astype(jnp.int32), flags)
+    return jnp.sum(flags, dtype=jnp.int32)
+
+
+def _fold(
+    combine: Callable[[Array, Array], Array], start: float, term: Callable[..., Array], *rows: Array
+) -> Array:
+    n = len(rows[0])
+    size = next((size for size in BLOCKS if n % size == 0), BLOCKS[-1])
+
+    def absorb(so_far: Array, block: list[Array]) -> Array:
+        return functools.reduce(combine, slices(term(*block)), so_far)
+
+    def step(index: Array, so_far: Array) -> Array:
+        take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+        return absorb(so_far, [take(x, index * size, size) for x in rows])
+
+    one = jax.eval_shape(term, *(jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for x in rows))
+    so_far = lax.full(one.shape, start, one.dtype)
+    if n >= size:
+        so_far = lax.fori_loop(0, n // size, step, so_far)
+    if n % size:
+        so_far = absorb(so_far, [lax.slice_in_dim(x, n - n % size, n) for x in rows])
+    return lax.squeeze(so_far, (0,))
