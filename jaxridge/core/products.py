@@ -1,13 +1,14 @@
 """The products that a fit needs, for many data sets at once, with the lanes on the last axis."""
 
+import functools
 from typing import Protocol
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxridge.core.folds import is_folded, row_sum
-from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, stored, total
+from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, slices, stored
 
 LARGEST_TABLE = 2**24  # numbers
 FEWEST_TABLE_LANES = 8
@@ -63,7 +64,8 @@ class Folded:
 
 def times(left: Array, right: Array) -> Array:
     """Each lane's matrix product, from (n, p, lanes) and (p, m, lanes) with a small p."""
-    return total(left.swapaxes(0, 1)[:, :, None] * right[:, None])
+    terms = (lax.slice_in_dim(left, k, k + 1, axis=1) * row for k, row in enumerate(slices(right)))
+    return stored(functools.reduce(lax.add, terms))
 
 
 class _Tabled:
