@@ -1,6 +1,7 @@
 """The MM fit: an S-estimate found from many small subsets, then an efficient bisquare step."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -11,12 +12,11 @@ from jax import Array, lax
 from jaxridge.core.basis import Basis, factorise
 from jaxridge.core.batching import one_at_a_time
 from jaxridge.core.decompositions import solve_definite
-from jaxridge.core.folds import row_sum
 from jaxridge.core.irls import Problem, Root, differentiable, irls, pose
 from jaxridge.core.kernels import one_kernel
 from jaxridge.core.linalg import dot, stored, total
 from jaxridge.core.losses import Bisquare
-from jaxridge.core.median import neighbours_of_rank
+from jaxridge.core.median import roughly_of_rank
 from jaxridge.core.products import products_of
 from jaxridge.core.pytrees import pytree
 from jaxridge.core.scales import NORMAL_MAD, Known, MScale, standardise
@@ -123,19 +123,17 @@ def _search(q: Array, y: Array, subsets: Array) -> tuple[Array, Array]:
         residuals = y[:, None] - products.combine(coordinates)
 
         def first_scale() -> Array:  # the median of the n − p residuals that are not zero
-            rank, guess = min(n - 1, (n + p) // 2), row_sum(jnp.abs, residuals) / n
-            return neighbours_of_rank(residuals, rank, guess)[1] / NORMAL_MAD
+            return roughly_of_rank(residuals, min(n - 1, (n + p) // 2)) / NORMAL_MAD
 
         scale = lax.cond(step == 0, first_scale, lambda: scale)
-        scale = stored(m_scale.update(residuals, jnp.maximum(scale, floor))[0])
+        scale = m_scale.update(residuals, jnp.maximum(scale, floor))[0]
         return coordinates, residuals, scale, S_LOSS.weight(standardise(residuals, scale))
 
     floor = jnp.finfo(y.dtype).tiny ** 0.75
     zeros = jnp.zeros((p, SUBSETS), y.dtype)
     start = zeros, jnp.broadcast_to(y[:, None], subsets.shape), zeros[0], subsets
-    coordinates, _, scale, _ = one_kernel(
-        lambda: lax.fori_loop(0, 1 + SEARCH_STEPS, improve, start)
-    )
+    search = functools.partial(lax.fori_loop, 0, 1 + SEARCH_STEPS, improve, start)
+    coordinates, _, scale, _ = one_kernel(search)
     # The best of each group, which needs no sort.
     groups = jnp.nan_to_num(scale, nan=jnp.inf).reshape(-1, FINALISTS)
     best = jnp.argmin(groups, axis=0) * FINALISTS + jnp.arange(FINALISTS)

@@ -26,6 +26,13 @@ def neighbours_of_rank(values: Array, rank: int, guess: Array) -> tuple[Array, A
     return one_kernel(lambda: _by_radix(values, rank, guess))
 
 
+def roughly_of_rank(values: Array, rank: int) -> Array:
+    """Row `rank` of |`values`|, were each lane sorted, rounded down by at most 6%."""
+    shift = 8 * values.itemsize - 1 - KEY_BITS
+    key = _key_of_rank((_size_bits(values) >> shift).astype(jnp.int16), rank)
+    return lax.bitcast_convert_type(key.astype(_integer(values)) << shift, values.dtype)
+
+
 def _by_ranking(sizes: Array, rank: int) -> tuple[Array, Array]:
     """Compare all pairs: quadratic work, but in few kernels."""
     ranks = jnp.sum(sizes[:, None] < sizes, axis=0, dtype=jnp.int32)
@@ -35,25 +42,21 @@ def _by_ranking(sizes: Array, rank: int) -> tuple[Array, Array]:
 
 def _by_radix(values: Array, rank: int, guess: Array) -> tuple[Array, Array]:
     """Cut a bracket into buckets, find the wanted value's, and repeat inside it if need be."""
-    integer = jnp.dtype(f"int{8 * values.itemsize}")
-
-    def bits(x: Array) -> Array:  # non-negative floats order as their bit patterns do
-        return lax.bitcast_convert_type(x, integer)
 
     def narrow(state: tuple[Any, ...]) -> tuple[Any, ...]:
         _, low, high, _, passes = state
         # The first and the last key are kept for what lies outside the bracket.
-        width = bits(high) - bits(low)
+        width = _size_bits(high) - _size_bits(low)
         spare_bits = lax.clz(width + (width >> 11) + 4)
         shift = stored(jnp.maximum(8 * values.itemsize - KEY_BITS - spare_bits, 0))
-        origin = bits(low) - (1 << shift)
-        offsets = lax.shift_right_logical(
-            jnp.maximum((bits(values) & jnp.iinfo(integer).max) - origin, 0), shift[None]
-        )
+        origin = _size_bits(low) - (1 << shift)
+        offsets = lax.shift_right_logical(jnp.maximum(_size_bits(values) - origin, 0), shift[None])
         bucket = _key_of_rank(jnp.minimum(offsets, LAST_KEY).astype(jnp.int16), rank)
 
         def start_of(key: Array) -> Array:
-            edge = lax.bitcast_convert_type(origin + (key.astype(integer) << shift), values.dtype)
+            edge = lax.bitcast_convert_type(
+                origin + (key.astype(origin.dtype) << shift), values.dtype
+            )
             return stored(jnp.where(key == 0, 0, edge))
 
         first = start_of(bucket)
@@ -87,8 +90,17 @@ def _key_of_rank(keys: Array, rank: int) -> Array:
     return lax.fori_loop(jnp.int16(0), jnp.int16(KEY_BITS), try_bit, jnp.zeros_like(keys[0]))
 
 
+def _size_bits(x: Array) -> Array:
+    """The bits of |x| as an integer, which orders as |x| does."""
+    return lax.bitcast_convert_type(x, _integer(x)) & jnp.iinfo(_integer(x)).max
+
+
+def _integer(like: Array) -> Any:
+    return jnp.dtype(f"int{8 * like.itemsize}")
+
+
 def _count(holds: Callable[[Array], Array], rows: Array) -> Array:
     """The rows of each lane for which a test holds."""
     # A count as wide as the rows needs no packing.
-    dtype = f"int{8 * (rows.itemsize if len(rows) <= LAST_KEY else 8)}"
+    dtype = _integer(rows) if len(rows) <= LAST_KEY else jnp.int32
     return row_sum(lambda x: holds(x).astype(dtype), rows)
