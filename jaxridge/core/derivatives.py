@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import Tracer
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -72,7 +73,6 @@ def spoiled(changes: Any, causes: Any, flags: Any) -> Any:
     return jax.tree.map(spoil, changes, flags)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def guarded(function: Callable[[Any, Any], Any], data: Any, settings: Any) -> Any:
     """Call `function(data, settings)`, which returns a result and two flags, `failed` and `kinked`.
 
@@ -80,10 +80,17 @@ def guarded(function: Callable[[Any, Any], Any], data: Any, settings: Any) -> An
     the settings. Either way, nothing that went wrong inside reaches the inputs' gradients unless
     the result is used.
     """
+    # Under `jit`, `custom_jvp` fails on a NumPy array that `vmap` maps over, but not on its copy.
+    arguments = jax.tree.map(lambda x: x.copy() if isinstance(x, Tracer) else x, (data, settings))
+    return _guarded(function, *arguments)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _guarded(function: Callable[[Any, Any], Any], data: Any, settings: Any) -> Any:
     return function(data, settings)
 
 
-@functools.partial(guarded.defjvp, symbolic_zeros=True)
+@functools.partial(_guarded.defjvp, symbolic_zeros=True)
 def _guarded_jvp(function: Callable[[Any, Any], Any], primals: Any, tangents: Any) -> Any:
     value, derivative, moving = linearize(function, primals, tangents)
     result, failed, kinked = value

@@ -5,13 +5,14 @@ than the arithmetic. It can compile a loop in one piece, but unasked does so onl
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
 from jaxridge.core.linalg import on_gpu
 
@@ -40,10 +41,9 @@ def _in_one_piece(closed: ClosedJaxpr) -> list[Array]:
         witness = sum((corner.astype(jnp.float32) for corner in corners), jnp.float32(0))
         return jaxpr_as_fun(ClosedJaxpr(closed.jaxpr, inputs))(), witness
 
-    results, witness = kernel(closed.consts)
-    # The mark lands on the call that made the value, and the barrier keeps that value.
-    witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
-    return lax.optimization_barrier((results, witness))[0]
+    # One barrier keeps XLA from folding a constant input away, and the other keeps the witness.
+    results, witness = kernel(lax.optimization_barrier(closed.consts))
+    return lax.optimization_barrier((results, _mark_p.bind(witness)))[0]
 
 
 def _is_elementwise(jaxpr: Jaxpr) -> bool:
@@ -52,3 +52,25 @@ def _is_elementwise(jaxpr: Jaxpr) -> bool:
         and all(map(_is_elementwise, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )
+
+
+def _mark_call(context: Any, result: Any) -> list[Any]:
+    """Ask for the call that made `result` as one kernel, as XLA's own pass for tiny loops does."""
+    if isinstance(result, ir.OpResult) and not _is_partitioned(context.module_context.axis_context):
+        request = {"xla_cpu_small_call": "true", "inlineable": "false"}
+        attributes = ir.DictAttr.get({k: ir.StringAttr.get(v) for k, v in request.items()})
+        result.owner.attributes["mhlo.frontend_attributes"] = attributes
+    return [result]
+
+
+def _is_partitioned(axes: Any) -> bool:
+    """Whether XLA may spread the program over devices, which a kernel could not talk to."""
+    if hasattr(axes, "manual_axes"):  # inside `shard_map`
+        return set(axes.manual_axes) != set(axes.mesh.axis_names)
+    return axes.num_devices > 1
+
+
+_mark_p = Primitive("one_kernel")
+_mark_p.def_impl(lambda result: result)
+_mark_p.def_abstract_eval(lambda result: result)
+mlir.register_lowering(_mark_p, _mark_call, cacheable=False)

@@ -54,10 +54,8 @@ def _by_radix(values: Array, rank: int, guess: Array) -> tuple[Array, Array]:
         bucket = _key_of_rank(jnp.minimum(offsets, LAST_KEY).astype(jnp.int16), rank)
 
         def start_of(key: Array) -> Array:
-            edge = lax.bitcast_convert_type(
-                origin + (key.astype(origin.dtype) << shift), values.dtype
-            )
-            return stored(jnp.where(key == 0, 0, edge))
+            edge = origin + (key.astype(origin.dtype) << shift)
+            return stored(jnp.where(key == 0, 0, lax.bitcast_convert_type(edge, values.dtype)))
 
         first = start_of(bucket)
         before = stored(rank - _count(lambda x: abs(x) < first, values))  # its place in the bucket

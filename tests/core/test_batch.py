@@ -69,6 +69,13 @@ def test_float32_keeps_its_promise_on_hard_cells():
     assert np.mean(close) >= 0.999
 
 
+def test_float32_settles_where_the_coefficients_are_near_zero():
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(31, 1)), rng.standard_t(3, size=(1000, 31))
+    found = jax.jit(jax.vmap(m_estimate, (None, 0)))(X.astype("float32"), Y.astype("float32"))
+    assert (found.status == Status.OK).all()
+
+
 def test_single_vmap_and_batch_agree(x64):
     rng = np.random.default_rng(1)
     X = collinear(rng, 30, 4, 0.99)
@@ -131,3 +138,27 @@ for _ in range(10):
 """
     two_threads = os.environ | {"NPROC": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", program], env=two_threads, check=True, timeout=200)
+
+
+def test_a_batch_can_be_sharded_over_devices():
+    program = """
+import jax, numpy as np, jaxridge
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+rng, split = np.random.default_rng(0), PartitionSpec("batch")
+X, Y = rng.normal(size=(32, 10, 2)), rng.normal(size=(32, 10))
+mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
+fit = jax.vmap(lambda X, y: jaxridge.solve(X, y, "M").coef)
+by_hand = jax.shard_map(fit, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+expected = jaxridge.solve_batch(X, Y, "M").coef
+for function in (fit, by_hand):
+    found = jax.jit(function)(*jax.device_put((X, Y), NamedSharding(mesh, split)))
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+"""
+    devices = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"}
+    subprocess.run([sys.executable, "-c", program], env=os.environ | devices, check=True)
+
+
+def test_numpy_data_can_be_mapped_over_inside_jit(x64):
+    Y = np.outer(np.arange(1, 11), D)
+    found = jax.jit(lambda: jax.vmap(lambda y: solve(LINE, y, "M").coef)(Y))()
+    assert_allclose(found, np.outer(np.arange(1, 11), D_COEF), atol=1e-7)

@@ -1,0 +1,106 @@
+"""The pieces that work across lanes, against NumPy, in their forms for a CPU and for a GPU."""
+
+import jax
+import numpy as np
+import pytest
+from examples import collinear, plain_irls, responses
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxridge import Status, solve, solve_batch
+from jaxridge.core import kernels
+from jaxridge.core.basis import factorise
+from jaxridge.core.median import neighbours_of_rank, roughly_of_rank
+from jaxridge.core.products import products_of
+
+on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
+
+
+@pytest.mark.parametrize("own", [False, True])
+@pytest.mark.parametrize("n, p, lanes", [(3, 1, 8), (23, 3, 11), (23, 3, 2), (20, 17, 8)])
+def test_products(x64, n, p, lanes, own):
+    rng = np.random.default_rng(0)
+    designs = rng.normal(size=(lanes if own else 1, n, p))
+    coef, v = rng.normal(size=(p, lanes)), rng.normal(size=(n, lanes))
+
+    @jax.jit
+    def compute(designs, coef, v):
+        products = products_of(designs, lanes)
+        return products.combine(coef), *products.project(v), products.gram(v)
+
+    X = np.broadcast_to(designs, (lanes, n, p))
+    expected = (
+        np.einsum("lij,jl->il", X, coef),
+        np.einsum("lij,il->jl", X, v),
+        np.einsum("lij,lik,il->jkl", X, X, v),
+    )
+    for found, wanted in zip(compute(designs, coef, v), expected, strict=True):
+        assert_allclose(found, wanted, atol=1e-12)
+
+
+def test_many_factorisations_equal_householders_and_a_singular_one_stays_alone(x64):
+    rng = np.random.default_rng(0)
+    X = np.array([collinear(rng, 13, 4, 0.99999) for _ in range(50)]) * [1, 1e6, 1e-6, 1]
+    X[7, :, 3] = X[7, :, 0]
+    basis = jax.jit(jax.vmap(factorise))(X)
+    singular = np.asarray(jax.vmap(lambda basis: basis.singular)(basis))
+    assert np.flatnonzero(singular).tolist() == [7]
+    q, r = np.linalg.qr(X[~singular])
+    signs = np.sign(np.diagonal(r, axis1=1, axis2=2))
+    assert_allclose(basis.q[~singular], q * signs[:, None], atol=1e-11)
+    assert_allclose(basis.r[~singular], r * signs[..., None], rtol=1e-9)
+
+
+@jax.jit
+def middle_rows(values):
+    return *neighbours_of_rank(values, 5, np.ones(9)), roughly_of_rank(values, 5)
+
+
+@given(arrays(float, (11, 9), elements=st.floats(allow_nan=False, allow_subnormal=False)))
+def test_order_statistics_of_many_lanes(values):
+    with jax.enable_x64(True):
+        lower, upper, rough = map(np.asarray, middle_rows(values))
+    ordered = np.sort(np.abs(values), axis=0)
+    assert_array_equal([lower, upper], ordered[4:6])
+    assert ((0.94 * upper <= rough) & (rough <= upper)).all()
+
+
+@on_a_cpu
+@pytest.mark.skipif(jax.__version_info__ >= kernels.FIRST_UNTESTED_JAX, reason="not asked for")
+@pytest.mark.parametrize("estimator", ["M", "MM"])
+def test_no_loop_of_a_batched_fit_falls_out_of_its_kernel(estimator):
+    fit = jax.jit(jax.vmap(lambda X, y: solve(X, y, estimator)))
+    text = fit.lower(np.ones((50, 19, 3)), np.ones((50, 19))).as_text()
+    # The factorisation, and each IRLS loop with its median or MM's search.
+    assert text.count("xla_cpu_small_call") == {"M": 3, "MM": 4}[estimator]
+
+
+@on_a_cpu
+def test_a_kernel_may_leave_an_input_unused():
+    @jax.jit
+    def program(x, unused):
+        count = lambda _, pair: (pair[0] + 1, pair[1] * unused)  # noqa: E731
+        return kernels.one_kernel(lambda: jax.lax.fori_loop(0, 3, count, (x, x))[0])
+
+    assert_array_equal(program(np.arange(4.0), np.ones(4)), [3, 4, 5, 6])
+
+
+@on_a_cpu
+def test_the_forms_for_a_gpu_give_the_same_fits(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = collinear(rng, 27, 3, 0.9)
+    Y = responses(rng, X, 9)
+    designs, estimators = np.array([X] * 9), ["M", "MM"]
+    expected = solve_batch(X, Y, estimators).coef
+    assert_allclose(expected[:, 0] @ X.T, plain_irls(X, Y, steps=500)[0], atol=1e-6)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    try:
+        found = [solve_batch(given, Y, estimators) for given in (X, designs)]
+    finally:
+        jax.clear_caches()
+    for solution in found:
+        assert (solution.status == Status.OK).all()
+        assert_allclose(solution.coef, expected, atol=1e-7)
