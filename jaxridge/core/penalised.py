@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,9 +16,9 @@ from jaxridge.core.losses import Bisquare, Huber
 from jaxridge.core.pytrees import pytree
 from jaxridge.core.scales import NORMAL_MAD, Mad
 
-GRID = np.logspace(-7, 2, 24)  # the candidates for k, as multiples of X'X's trace ÷ min(n, p)
-GRID_MEMORY = 2**25  # numbers that the candidates in progress may hold
+GRID = np.logspace(2, -7, 24)  # the candidates for k, as multiples of X'X's trace ÷ min(n, p)
 FOLDS = 5
+INTERPOLATING = 0.01  # at this share of the held-out errors, the scale says a lower k is moot
 
 
 @pytree
@@ -30,6 +31,15 @@ class Penalised:
 
     k: Any = None
     c: Any = 1.345
+
+
+class _Candidate(NamedTuple):
+    """One fold's fit on the way down the grid."""
+
+    k: Array
+    root: Root
+    errors: Array  # on the held-out rows
+    is_final: Array  # it all but interpolates, or the next one failed
 
 
 def penalised_fit(
@@ -55,28 +65,37 @@ def _choose(problem: Problem, ks: Array, unpenalized: int) -> tuple[Array, Root]
     """The best k's index and its fit, found on the principal components: there are at most n."""
     free, columns = problem.q[:, :unpenalized], problem.q[:, unpenalized:]
     components, sizes, directions = svd(columns)
-    lengths = jnp.sqrt(sizes**2 + ks[0])
+    lengths = jnp.sqrt(sizes**2 + ks[-1])
     q, y = jnp.append(free, components * (sizes / lengths), axis=1), problem.y
     rounding = jnp.full_like(q[0], jnp.finfo(q.dtype).eps / len(q) ** 0.5)
 
-    def fit(q: Array, y: Array, k: Array) -> Root:
+    def fit(q: Array, y: Array, k: Array, start: Root) -> Root:
         penalty = jnp.append(jnp.zeros(unpenalized, q.dtype), k / lengths**2)
-        reduced = problem._replace(q=q, y=y, rounding=rounding, penalty=penalty)
-        return irls(reduced, jnp.zeros_like(penalty), jnp.mean(jnp.abs(y)))
+        return irls(problem._replace(q=q, y=y, rounding=rounding, penalty=penalty), *start[:2])
 
     def held_out_errors(fold: tuple[Array, Array]) -> Array:
         test, train = fold
-        together = len(ks) if len(ks) * q.size <= GRID_MEMORY else None
-        roots = lax.map(functools.partial(fit, q[train], y[train]), ks, batch_size=together)
-        errors = jnp.abs(y[test] - dot(roots.coordinates, q[test].T))
-        return jnp.where(roots.converged[:, None] & ~jnp.isnan(errors), errors, jnp.inf)
 
+        def descend(last: _Candidate, k: Array) -> tuple[_Candidate, Array]:
+            """Fit from the last k's root. A path that has ended repeats its last fit, in a step."""
+            root = fit(q[train], y[train], jnp.where(last.is_final, last.k, k), last.root)
+            errors = jnp.abs(y[test] - dot(q[test], root.coordinates))
+            new = _Candidate(k, root, errors, root.scale < INTERPOLATING * jnp.median(errors))
+            counts = ~last.is_final & root.converged & ~jnp.any(jnp.isnan(errors))
+            kept = last._replace(is_final=jnp.array(True))
+            now = jax.tree.map(functools.partial(jnp.where, counts), new, kept)
+            return now, now.errors
+
+        start = _Candidate(ks[0], zero, jnp.full_like(y[test], jnp.inf), jnp.array(False))
+        return lax.scan(descend, start, ks)[1]
+
+    zero = Root(jnp.zeros_like(q[0]), jnp.mean(jnp.abs(y)), jnp.int32(0), jnp.array(False))
     best = jnp.int32(0)
     if len(ks) > 1:
         errors = jnp.concatenate(lax.map(held_out_errors, _folds(len(q))), axis=1)
         scale = jnp.min(jnp.median(errors, axis=1)) / NORMAL_MAD
         best = jnp.argmin(jnp.mean(Bisquare().rho(errors / scale), axis=1))
-    root = fit(q, y, ks[best])
+    root = fit(q, y, ks[best], zero)
     slopes = dot(root.coordinates[unpenalized:] / lengths, directions)
     return best, root._replace(coordinates=jnp.append(root.coordinates[:unpenalized], slopes))
 
