@@ -39,7 +39,7 @@ class _Candidate(NamedTuple):
     k: Array
     root: Root
     errors: Array  # on the held-out rows
-    is_final: Array  # it all but interpolates, or the next one failed
+    is_final: Array  # it all but interpolates, or stands in for one that failed
 
 
 def penalised_fit(
@@ -82,7 +82,8 @@ def _choose(problem: Problem, ks: Array, unpenalized: int) -> tuple[Array, Root]
             errors = jnp.abs(y[test] - dot(q[test], root.coordinates))
             new = _Candidate(k, root, errors, root.scale < INTERPOLATING * jnp.median(errors))
             counts = ~last.is_final & root.converged & ~jnp.any(jnp.isnan(errors))
-            kept = last._replace(is_final=jnp.array(True))
+            lasting = jnp.where(last.is_final, last.errors, jnp.inf)
+            kept = last._replace(errors=lasting, is_final=jnp.array(True))
             now = jax.tree.map(functools.partial(jnp.where, counts), new, kept)
             return now, now.errors
 
