@@ -70,7 +70,7 @@ def findings(study, six):
 
 
 def show(rows, heading):
-    print(pd.DataFrame.from_dict(rows, orient="index").rename_axis(heading).to_markdown(), "\n")
+    print(pd.DataFrame.from_dict(rows, orient="index").rename_axis(heading).to_string(), "\n")
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -10,7 +10,7 @@ import argparse
 import math
 
 from jaxridge import paper_example
-from jaxridge.analysis.files import read_table
+from jaxridge.files.tables import read_table
 
 RESPONSE, PREDICTORS = "TDS", ["HCO3", "SO4", "NA", "EC"]
 PAPER_ROWS, PAPER_CONDITION_NUMBER = 31, 157.257

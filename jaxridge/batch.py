@@ -132,6 +132,4 @@ def _as_batch(X: ArrayLike, Y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return designs, responses
 
 
-@jax.jit
-def _solve_all(plan: Plan, X: jax.Array, Y: jax.Array) -> Solution:
-    return jax.vmap(plan, (None if X.ndim == 2 else 0, 0))(X, Y)
+_solve_all = jax.jit(Plan.each)

@@ -1,39 +1,26 @@
-"""What fitting costs through each interface, beside statsmodels' RLM.
+"""What fitting costs, beside statsmodels' RLM.
 
 python experiments/benchmarks/fitting.py [--rows N]
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import statsmodels.api as sm
+from timing import first_and_later
 
-from jaxridge import compare, datasets, fit
-from jaxridge.analysis.files import read_table
+from jaxridge import datasets, fit
+from jaxridge.files.tables import read_table
 from jaxridge.sklearn import RobustRidge
 
 RESAMPLES = 2000
 LOOP_SAMPLE = 200
 
 
-def timed(task, repeats):
-    """The seconds of the first call, and the median of later ones."""
-    times = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        task()
-        times.append(time.perf_counter() - start)
-    return times[0], np.median(times[1:])
-
-
-def row(name, task, repeats=30, peer=None):
-    first, later = timed(task, repeats)
+def row(name, task, peer=None):
+    first, later = first_and_later(task)
     against = f"{peer / later:8.1f} times RLM's speed" if peer else ""
     print(f"  {name:32}{later * 1e3:11.2f} ms   first call {first:6.2f} s{against}", flush=True)
     return later
@@ -58,8 +45,6 @@ def one_fit(frame):
     check_agreement(X, y)
     peer = row("statsmodels RLM, formula", lambda: sm.formula.rlm("y ~ x1+x2+x3+x4", frame).fit())
     row("fit, default, formula", lambda: fit("y ~ x1+x2+x3+x4", data=frame).coef, peer=peer)
-    row("fit and summary", lambda: fit(X, y).summary())
-    row("compare, 10 folds", lambda: compare(X, y), repeats=5)
 
 
 def resampling(frame):
@@ -67,11 +52,11 @@ def resampling(frame):
     base = rlm(X, y)
     draws = base.fittedvalues + np.random.default_rng(0).choice(base.resid, (LOOP_SAMPLE, len(y)))
     print(f"{RESAMPLES:,} bootstrap resamples of Tobacco:")
-    peer = timed(lambda: [rlm(X, draw) for draw in draws], 1)[1] * RESAMPLES / LOOP_SAMPLE
+    peer = first_and_later(lambda: [rlm(X, draw) for draw in draws])[1] * RESAMPLES / LOOP_SAMPLE
     print(f"  {'a loop over RLM':32}{peer * 1e3:11.2f} ms   (from {LOOP_SAMPLE} fits)")
     for estimator in (None, "RME"):
         model = fit(X, y, estimator)
-        row(model.estimator, lambda m=model: m.bootstrap(RESAMPLES).intervals(), 5, peer)
+        row(model.estimator, lambda m=model: m.bootstrap(RESAMPLES).intervals(), peer)
 
 
 def large(rows, folder):
@@ -79,28 +64,14 @@ def large(rows, folder):
     X = rng.normal(size=(rows, 20)) + 2 * rng.normal(size=(rows, 1))
     y = X.sum(axis=1) + rng.standard_t(3, rows)
     print(f"One fit at n = {rows:,}, p = 20:")
-    peer = row("statsmodels RLM", lambda: rlm(X, y), 1)
-    row("fit, M", lambda: fit(X, y, "M"), 2, peer)
-    row("fit, default", lambda: fit(X, y), 2, peer)
-    row("RobustRidge", lambda: RobustRidge().fit(X, y), 1, peer)
-    row("fit and summary", lambda: fit(X, y).summary(), 1)
+    peer = row("statsmodels RLM", lambda: rlm(X, y))
+    row("fit, M", lambda: fit(X, y, "M"), peer)
+    row("fit, default", lambda: fit(X, y), peer)
+    row("RobustRidge", lambda: RobustRidge().fit(X, y), peer)
     check_agreement(X, y)
     path, header = folder / "large.csv", ",".join(f"x{j}" for j in range(21))
     np.savetxt(path, np.c_[X, y], "%.6f", ",", header=header, comments="")
-    row(f"reading it as CSV ({path.stat().st_size / 1e6:.0f} MB)", lambda: read_table(path), 1)
-
-
-def commands(frame, folder):
-    frame.to_csv(folder / "tobacco.csv", index=False)
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
-
-    def run(*args):
-        command = [sys.executable, "-m", "jaxridge", *args]
-        subprocess.run(command, env=environment, cwd=folder, check=True, capture_output=True)
-
-    print("The whole command; the first call has an empty compilation cache:")
-    row("jaxridge --help", lambda: run("--help"), 3)
-    row("jaxridge fit tobacco.csv", lambda: run("fit", "tobacco.csv", "--response", "y"), 3)
+    row(f"reading it as CSV ({path.stat().st_size / 1e6:.0f} MB)", lambda: read_table(path))
 
 
 if __name__ == "__main__":
@@ -111,4 +82,3 @@ if __name__ == "__main__":
         one_fit(tobacco)
         resampling(tobacco)
         large(rows, Path(folder))
-        commands(tobacco, Path(folder))

@@ -9,38 +9,19 @@ import argparse
 import collections
 import itertools
 import multiprocessing
-import os
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 
 import jax
 import numpy as np
 import pandas as pd
 from baselines import numba_irls, plain_jax_irls
 from r_peers import HAS_R, fit_in_r
+from timing import best_time, peak_megabytes, run_command, timed
 
 import jaxridge as jr
 
 SAMPLE = 20  # data sets of each cell for statsmodels and R
-
-
-def timed(function, *args):
-    start = time.perf_counter()
-    result = jax.block_until_ready(function(*args))
-    return time.perf_counter() - start, result
-
-
-def best_time(function, *args, repeats=3):
-    return min(timed(function, *args)[0] for _ in range(repeats))
-
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
 
 
 def agreeing(coef, reference):
@@ -208,18 +189,16 @@ def high_breakdown(_):
 
 
 def reproduce(replications):
-    """The whole `jaxridge reproduce` process: seconds."""
+    """The whole `jaxridge reproduce` process, in turn with Numba's M fits alone: seconds."""
+    design, seconds = jr.Design.paper(replications=replications), {}
+    numba(*next(data(design)))
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-
-        def run(out):
-            command = f"-m jaxridge reproduce --replications {replications} --out".split()
-            command = [sys.executable, *command, f"{folder}/{out}"]
-            subprocess.run(command, env=environment, check=True, capture_output=True)
-
-        return pd.Series({out: timed(run, out)[0] for out in ("cold", "warm", "warm again")}).round(
-            1
-        )
+        command = folder, f"reproduce --replications {replications}"
+        seconds["cold cache"] = timed(run_command, *command)[0]
+        for turn in (1, 2, 3):
+            seconds[f"warm {turn}"] = timed(run_command, *command)[0]
+            seconds[f"Numba {turn}"] = sum(timed(numba, *batch)[0] for batch in data(design))
+    return pd.Series(seconds).round(1)
 
 
 def gpu(replications):

@@ -5,10 +5,9 @@ python experiments/benchmarks/studies.py [--replications R]
 
 import argparse
 import multiprocessing
-import resource
-import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
+
+from timing import peak_megabytes, timed
 
 from jaxridge import PAPER_ESTIMATORS, Design, sweep
 from jaxridge.estimators.comparators import COMPARATORS
@@ -17,9 +16,7 @@ REPEATS = 3
 
 
 def seconds(design, estimators):
-    start = time.perf_counter()
-    sweep(design, estimators)
-    return time.perf_counter() - start
+    return timed(sweep, design, estimators)[0]
 
 
 def many_estimators(replications):
@@ -44,8 +41,7 @@ def many_estimators(replications):
 
 def whole_study(replications):
     elapsed = seconds(Design.paper(replications=replications), PAPER_ESTIMATORS)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return elapsed, peak_megabytes()
 
 
 def memory(replications):
@@ -53,7 +49,7 @@ def memory(replications):
     for count in (replications, 10 * replications):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             elapsed, peak = process.submit(whole_study, count).result()
-        print(f"  {count:7,} replications {elapsed:8.1f} s, peak memory {peak:.2f} GB")
+        print(f"  {count:7,} replications {elapsed:8.1f} s, peak memory {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A table's columns as numbers: which are categories, and which only look as if they were."""
 
-import difflib
 import unicodedata
 import warnings
 from collections.abc import Hashable, Iterable
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxridge.analysis.cells import is_number
+from jaxridge.files.cells import is_number
+from jaxridge.spelling import suggestion
 
 MAX_LEVELS = 1_000
 MAX_DESIGN_CELLS = 200_000_000
@@ -51,9 +51,7 @@ def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
     """Raise ValueError for a name that is no column, with the nearest one."""
     for name in names:
         if name not in frame.columns:
-            known = [str(column) for column in frame.columns]
-            near = difflib.get_close_matches(str(name), known, n=1)
-            hint = f"did you mean {near[0]!r}?" if near else f"the columns are {listed(known)}"
+            hint = suggestion(name, frame.columns, f"the columns are {listed(frame.columns)}")
             raise ValueError(f"there is no column {name!r}; {hint}")
 
 

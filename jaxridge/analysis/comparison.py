@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from jaxridge.analysis.observations import Observations, observe
-from jaxridge.analysis.scaling import Problem, YScale, pose
-from jaxridge.analysis.solving import DEFAULT_ESTIMATOR, compiled
+from jaxridge.analysis.problem import Problem, pose
+from jaxridge.analysis.scaling import YScale
+from jaxridge.analysis.solving import DEFAULT_ESTIMATOR, run_plan
 from jaxridge.core.scales import NORMAL_MAD
 from jaxridge.core.status import succeeded
 from jaxridge.estimators.catalogue import resolve
-from jaxridge.estimators.plan import Plan, make_plan
-from jaxridge.estimators.shrink import Options, Solution
+from jaxridge.estimators.plan import Plan
+from jaxridge.estimators.shrink import Solution
 
 USUAL_RIVALS = ("OLS", "RR", "M", "MTPM1", DEFAULT_ESTIMATOR)
 CAP = 3.0  # in robust standard deviations of the held-out errors
@@ -103,17 +103,9 @@ def _batches(
 
 
 def _solve_alike(problems: list[Problem], estimators: tuple[Any, ...]) -> Solution:
-    first = problems[0]
-    options = Options(first.unpenalized, first.standardize)
     designs = np.stack([problem.design for problem in problems])
     responses = np.stack([problem.response.values for problem in problems])
-    with jax.enable_x64(True):
-        plan = make_plan(estimators, first.design.shape, np.dtype(float), options)
-        return jax.device_get(compiled(_solve_each, first)(plan, designs, responses))
-
-
-def _solve_each(plan: Plan, designs: jax.Array, responses: jax.Array) -> Solution:
-    return jax.vmap(plan)(designs, responses)
+    return run_plan(Plan.each, estimators, problems[0], designs, responses)
 
 
 def _errors(data: Observations, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:

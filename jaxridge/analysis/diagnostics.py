@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from jaxridge.analysis.observations import Observations
-from jaxridge.analysis.scaling import Problem, remoteness, z_score
+from jaxridge.analysis.problem import Problem
+from jaxridge.analysis.scaling import robust_distances, z_score
 from jaxridge.analysis.solving import Solved, compiled
 from jaxridge.core.bases import LeastSquares
 from jaxridge.core.high_breakdown import MM
@@ -35,22 +36,23 @@ class Geometry(NamedTuple):
 def geometry(data: Observations, problem: Problem) -> Geometry:
     """Collinearity and leverage. Dependent columns have an infinite VIF, constant ones none."""
     columns = z_score(data.X[data.rows], problem.root, data.intercept)
-    spectrum, n = columns.spectrum(), len(columns.z)
-    eigenvalues = spectrum.values**2
+    directions, n = columns.directions(), len(columns.z)
+    eigenvalues = directions.values**2
     vif = np.full(len(columns.varies), np.nan)
-    inflation = (n - 1) * (1 / eigenvalues) @ spectrum.right**2
-    vif[columns.varies] = np.where(spectrum.dependent, np.inf, inflation)
+    inflation = (n - 1) * (1 / eigenvalues) @ directions.right**2
+    vif[columns.varies] = np.where(directions.dependent, np.inf, inflation)
+    leverage = np.einsum("ij,ij->i", directions.left, directions.left)
     return Geometry(
         eigenvalues,
-        np.inf if spectrum.dependent.any() else float(eigenvalues[0] / eigenvalues[-1]),
+        np.inf if directions.dependent.any() else float(eigenvalues[0] / eigenvalues[-1]),
         vif,
-        np.einsum("ij,ij->i", spectrum.left, spectrum.left) + data.intercept * problem.root**2 / n,
+        leverage + data.intercept * problem.root**2 / n,
     )
 
 
 def remote_cells(data: Observations, solved: Solved) -> list[tuple[int, int]]:
     """The row and column of the farthest value that is absurdly far out, yet kept its weight."""
-    distances = remoteness(data.X)
+    distances = robust_distances(data.X)
     distances[solved.base.weights[data.counts.cumsum() - 1] < LOW_WEIGHT] = 0
     row, column = divmod(int(distances.argmax()), distances.shape[1])
     return [(row, column)] if distances[row, column] > REMOTE else []

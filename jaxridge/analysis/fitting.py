@@ -4,8 +4,9 @@ import warnings
 from typing import Any
 
 from jaxridge.analysis.observations import Missing, observe
+from jaxridge.analysis.problem import pose
 from jaxridge.analysis.result import Fit
-from jaxridge.analysis.scaling import YScale, pose
+from jaxridge.analysis.scaling import YScale
 from jaxridge.analysis.solving import solve_problem
 
 

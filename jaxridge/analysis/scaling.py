@@ -1,4 +1,4 @@
-"""From the user's units to the standardised problem that the core solves, and back."""
+"""Centring and scaling X and y, in ways that one absurd value cannot spoil."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxridge.analysis.observations import Observations
 from jaxridge.core.scales import NORMAL_MAD
 
 YScale = Literal["robust", "sd"]
 _ROUNDING = 1e-13  # relative; it allows for values saved with 15 digits
-_FAR = 100  # robust spreads
 _WELL_CONDITIONED = 1e-12  # the smallest ratio of eigenvalues that is safe to hand to the core
 
 
@@ -23,7 +21,7 @@ class Response(NamedTuple):
     spread: np.ndarray
 
 
-class Spectrum(NamedTuple):
+class Directions(NamedTuple):
     """The singular value decomposition of z-scored columns, without the null directions."""
 
     left: np.ndarray
@@ -46,14 +44,14 @@ class Columns:
     varies: np.ndarray
     rounding: np.ndarray  # of one entry in each column of z
 
-    def spectrum(self) -> Spectrum:
+    def directions(self) -> Directions:
         """Factorise z. A direction no longer than the rounding in its columns is null."""
         left, values, right = np.linalg.svd(self.z, full_matrices=False)
         real = values > np.sqrt(len(self.z) * (right**2 @ self.rounding**2))
-        return Spectrum(left[:, real], values[real], right[real])
+        return Directions(left[:, real], values[real], right[real])
 
     def clearly_independent(self) -> bool:
-        """A test that costs much less than `spectrum`."""
+        """A test that costs much less than `directions`."""
         n, p = self.z.shape
         if p >= n:
             return False
@@ -61,30 +59,6 @@ class Columns:
         return eigenvalues[0] > max(
             _WELL_CONDITIONED * eigenvalues[-1], n * self.rounding.max() ** 2
         )
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A regression as the core takes it: rows repeated and weighted, columns independent."""
-
-    design: np.ndarray
-    response: Response
-    root: np.ndarray  # square roots of the inverse-variance weights, with mean square 1
-    unpenalized: int
-    standardize: bool
-    to_units: np.ndarray  # the core's coefficients to (intercept, slopes), per unit of y's spread
-    y_scale: YScale
-    x_spread: np.ndarray
-    constant: np.ndarray
-    dependent: np.ndarray
-    saturated: bool  # no more distinct rows than independent columns, as when p >= n
-
-    def restore(self, coef: np.ndarray, response: Response | None = None) -> np.ndarray:
-        """The core's coefficients, along the last axis, as the intercept and then the slopes."""
-        response = response or self.response
-        restored = coef @ self.to_units.T * response.spread
-        restored[..., :1] += response.centre
-        return restored
 
 
 def z_score(X: np.ndarray, root: np.ndarray, intercept: bool) -> Columns:
@@ -103,7 +77,7 @@ def z_score(X: np.ndarray, root: np.ndarray, intercept: bool) -> Columns:
     return Columns(z, middle, spread * magnitude, varies, _ROUNDING / spread[varies])
 
 
-def remoteness(X: np.ndarray) -> np.ndarray:
+def robust_distances(X: np.ndarray) -> np.ndarray:
     """Each value's distance from the middle of its column, in robust spreads."""
     distances = np.abs(X - _middle(X))
     typical = _robust_spread(_sample(distances).T)[:, 0]
@@ -151,54 +125,3 @@ _Y_SCALES: dict[str, tuple[Callable[..., np.ndarray], Callable[[np.ndarray], np.
     "robust": (np.median, _robust_spread),
     "sd": (np.mean, _standard_deviation),
 }
-
-
-def pose(data: Observations, rows: np.ndarray, y_scale: YScale) -> Problem:
-    """The standardised problem on some rows of the data, which may repeat."""
-    if len(rows) < 2:
-        raise ValueError("a fit needs more than 1 sample: there is one usable row")
-    X, precisions = data.X[rows], data.precisions[rows]
-    root = np.sqrt(precisions / precisions.mean())
-    columns = z_score(X, root, data.intercept)
-    if not columns.varies.any():
-        raise ValueError("every predictor is constant")
-    independent = columns.clearly_independent()
-    if not independent:  # one absurd row can make all the columns look alike
-        pulled_in = root / np.max(remoteness(X) / _FAR, axis=1, initial=1)  # the rank stays
-        columns = z_score(X, pulled_in, data.intercept)
-        independent = columns.clearly_independent()
-
-    varies, centre, u = columns.varies, columns.middle, int(data.intercept)
-    dependent = np.zeros_like(varies)
-    if independent:
-        to_slopes = np.diag(1 / np.where(varies, columns.spread, 1))[:, varies]
-    else:
-        spectrum = columns.spectrum()
-        dependent[varies] = spectrum.dependent
-        to_slopes = np.zeros((len(varies), len(spectrum.values)))
-        to_slopes[varies] = spectrum.right.T / columns.spread[varies, None]
-
-    design = np.ones((len(X), u + to_slopes.shape[1]))
-    np.matmul(X - centre, to_slopes, out=design[:, u:])
-    design *= root[:, None]
-    to_units = np.zeros((1 + len(varies), design.shape[1]))
-    to_units[0, :u], to_units[0, u:], to_units[1:, u:] = 1, -centre @ to_slopes, to_slopes
-    return Problem(
-        design=design,
-        response=standardize_y(data.y[rows], root, data.intercept, y_scale),
-        root=root,
-        unpenalized=u,
-        standardize=bool(independent),  # rotated columns must keep their lengths
-        to_units=to_units,
-        y_scale=y_scale,
-        x_spread=columns.spread,
-        constant=~varies,
-        dependent=dependent,
-        saturated=_few_distinct_rows(X, data.y[rows], design.shape[1]),
-    )
-
-
-def _few_distinct_rows(X: np.ndarray, y: np.ndarray, most: int) -> bool:
-    # The first rows nearly always settle it, which spares reading them all.
-    heads = (np.column_stack([X[:end], y[:end]]) for end in (2 * most, None))
-    return all(len({row.tobytes() for row in head}) <= most for head in heads)

@@ -8,16 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxridge.analysis.scaling import Problem
+from jaxridge.analysis.problem import Problem
 from jaxridge.batch import QUICK_COMPILE
-from jaxridge.core.bases import MFit
 from jaxridge.core.high_breakdown import MM
 from jaxridge.core.penalised import Penalised
 from jaxridge.core.status import Status, succeeded
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.plan import Plan, make_plan
-from jaxridge.estimators.shrink import Options, Solution
+from jaxridge.estimators.shrink import Options
 
 DEFAULT_ESTIMATOR = "adaptive"
 FEW_ROWS_ESTIMATOR = "penalised"
@@ -77,7 +76,8 @@ def _solve(problem: Problem, choice: Any) -> Solved:
     estimator, *others = resolve(choice)
     if others:
         raise ValueError("fit takes one estimator; `compare` takes several")
-    solved = Solved(problem, choice, *_explain(problem, estimator))
+    found = run_plan(Plan.explain, estimator, problem, problem.design, problem.response.values)
+    solved = Solved(problem, choice, *found)
     status = Status(int(solved.solution.status))
     if not succeeded(status):
         raise _Failure(f"the {estimator.name} fit failed: {status.message}")
@@ -102,13 +102,9 @@ def _jit(function: Callable[..., Any], quick: bool, static: tuple[int, ...]) -> 
     return jax.jit(function, static_argnums=static, compiler_options=QUICK_COMPILE if quick else {})
 
 
-def _explain(problem: Problem, estimator: Estimator) -> tuple[Solution, MFit]:
-    options = Options(problem.unpenalized, problem.standardize)
+def run_plan(method: Callable[..., Any], estimators: Any, like: Problem, X: Any, y: Any) -> Any:
+    """A method of the estimators' `Plan`, in float64, on data that are posed like a problem."""
+    options = Options(like.unpenalized, like.standardize)
     with jax.enable_x64(True):
-        plan = make_plan(estimator, problem.design.shape, np.dtype(float), options)
-        (solution,), base = compiled(_run, problem)(plan, problem.design, problem.response.values)
-    return jax.tree.map(np.asarray, (solution, base))
-
-
-def _run(plan: Plan, design: jax.Array, y: jax.Array) -> tuple[list[Solution], MFit]:
-    return plan.groups[0](design, y)
+        plan = make_plan(estimators, like.design.shape, np.dtype(float), options)
+        return jax.tree.map(np.asarray, compiled(method, like)(plan, X, y))

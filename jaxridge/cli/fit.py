@@ -50,10 +50,11 @@ def fit(
     """
     if (response is None) == (formula is None):
         raise ValueError("give either --response COLUMN or --formula 'y ~ a + b'")
-    from jaxridge.analysis import files, selection
+    from jaxridge.cli import selection
+    from jaxridge.files.tables import Layout, read_table
 
-    layout = files.Layout("\t" if sep == r"\t" else sep, decimal, header_row, sheet, encoding)
-    table = files.read_table(file, layout)
+    layout = Layout("\t" if sep == r"\t" else sep, decimal, header_row, sheet, encoding)
+    table = read_table(file, layout)
     table = table.drop(columns=[selection.find_column(table, name) for name in exclude or []])
     named = {
         "y": response,

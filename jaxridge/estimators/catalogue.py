@@ -1,6 +1,5 @@
 """The built-in estimators, by name."""
 
-import difflib
 from collections.abc import Sequence
 
 from jaxridge.core.high_breakdown import MM
@@ -11,6 +10,7 @@ from jaxridge.estimators.comparators import COMPARATORS
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.families import FAMILIES
 from jaxridge.estimators.paper import PAPER
+from jaxridge.spelling import suggestion
 
 OneEstimator = str | Estimator
 Estimators = OneEstimator | Sequence[OneEstimator]
@@ -54,7 +54,7 @@ def _look_up(wanted: object) -> Estimator:
         raise TypeError(f"expected a name or an Estimator(name, k=rule), not {wanted!r}")
     key = wanted.strip().casefold()
     if key not in _BY_NAME:
-        near = [repr(_BY_NAME[name].name) for name in difflib.get_close_matches(key, _BY_NAME)]
-        hint = f"did you mean {' or '.join(near)}? " if near else ""
-        raise ValueError(f"unknown estimator {wanted!r}; {hint}`jaxridge estimators` lists them")
+        names = (estimator.name for estimator in CATALOGUE)
+        advice = suggestion(key, names, "`jaxridge estimators` lists them")
+        raise ValueError(f"unknown estimator {wanted!r}; {advice}")
     return _BY_NAME[key]

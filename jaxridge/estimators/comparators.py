@@ -16,10 +16,9 @@ from jaxridge.core.linalg import total
 from jaxridge.core.losses import Huber
 from jaxridge.estimators.estimator import Estimator, ridge
 from jaxridge.estimators.means import arithmetic_mean, geometric_mean, harmonic_mean
-from jaxridge.estimators.paper import hoerl_kennard, hoerl_kennard_baldwin
+from jaxridge.estimators.paper import Rule, hoerl_kennard, hoerl_kennard_baldwin
 from jaxridge.estimators.search import minimising_k
 
-Rule = Callable[[Canonical], Array]
 Summary = Callable[[Array], Array]
 
 

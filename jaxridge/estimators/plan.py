@@ -9,26 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxridge.core.bases import (
-    Base,
-    LeastSquares,
-    MFit,
-    fit_base,
-    is_kinked,
-    require_more_rows,
-)
+from jaxridge.core.bases import Base, LeastSquares, MFit, fit_base, is_kinked, require_more_rows
 from jaxridge.core.canonical import Canonical, canonical_form
 from jaxridge.core.derivatives import guarded
 from jaxridge.core.penalised import Penalised
 from jaxridge.core.pytrees import STATIC, pytree
 from jaxridge.core.status import succeeded
-from jaxridge.estimators.catalogue import (
-    Estimators,
-    OneEstimator,
-    is_built_in,
-    is_single,
-    resolve,
-)
+from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_built_in, is_single, resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.penalised import solve_penalised
 from jaxridge.estimators.shrink import Options, Shrinkage, Solution, shrink
@@ -78,6 +65,16 @@ class Plan:
         by_group = [group(X, y)[0] for group in self.groups]
         solutions = [by_group[group][rule] for group, rule in self.places]
         return solutions[0] if self.single else _stack(solutions)
+
+    def each(self, X: Array, Y: Array) -> Solution:
+        """Solve for each row of Y, with one X or an X each."""
+        return jax.vmap(self, (None if X.ndim == 2 else 0, 0))(X, Y)
+
+    def explain(self, X: Array, y: Array) -> tuple[Solution, MFit]:
+        """The solution of a plan's only estimator, and its base fit."""
+        (group,) = self.groups
+        (solution,), fit = group(X, y)
+        return solution, fit
 
 
 @jax.jit

@@ -2,14 +2,8 @@
 
 from jax.typing import ArrayLike
 
-from jaxridge.core.bases import (
-    MFit,
-    as_data,
-)
-from jaxridge.estimators.catalogue import (
-    Estimators,
-    OneEstimator,
-)
+from jaxridge.core.bases import MFit, as_data
+from jaxridge.estimators.catalogue import Estimators, OneEstimator
 from jaxridge.estimators.plan import make_plan
 from jaxridge.estimators.shrink import Options, Solution
 
@@ -45,7 +39,4 @@ def explain(
 ) -> tuple[Solution, MFit]:
     """As `solve` with one estimator, and the base fit behind it: its scale, weights and steps."""
     X, y = as_data(X, y)
-    options = Options(unpenalized, standardize)
-    (group,) = make_plan(estimator, X.shape, X.dtype, options).groups
-    (solution,), fit = group(X, y)
-    return solution, fit
+    return make_plan(estimator, X.shape, X.dtype, Options(unpenalized, standardize)).explain(X, y)

@@ -8,11 +8,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from jaxridge.estimators.comparators import COMPARATORS
 from jaxridge.estimators.families import FAMILIES
 from jaxridge.estimators.paper import PAPER_ESTIMATORS
+from jaxridge.files.tables import read_table
 from jaxridge.study.design import Design
 from jaxridge.study.levels import blaming, one_of
 from jaxridge.study.yardsticks import entrants
@@ -45,7 +44,7 @@ def read_design(path: str | os.PathLike[str]) -> tuple[Design, tuple[Any, ...]]:
 
     def predictors(entry: Any) -> Any:
         is_file = isinstance(entry, str) and entry.lower().endswith(".csv")
-        return _read_matrix(path.parent / entry) if is_file else entry
+        return read_table(path.parent / entry) if is_file else entry
 
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -62,11 +61,3 @@ def read_design(path: str | os.PathLike[str]) -> tuple[Design, tuple[Any, ...]]:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _read_matrix(path: Path) -> pd.DataFrame:
-    # Read as text, so that a file with no header cannot lose its first row unnoticed.
-    rows = pd.read_csv(path, header=None, dtype=str)
-    if pd.to_numeric(rows.iloc[0], errors="coerce").notna().all() or rows.iloc[0].isna().any():
-        raise ValueError(f"the first row of {path} must name every column")
-    return rows.iloc[1:]

@@ -1,13 +1,13 @@
 """Checking what a user gives for each factor, and putting it in one form."""
 
 import contextlib
-import difflib
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from jaxridge.spelling import suggestion
 from jaxridge.study.cell import OwnPredictors, label
 
 Check = Callable[[str, Any], Any]
@@ -32,8 +32,7 @@ def one_of(what: str, given: Any, choices: Collection[str]) -> str:
     """`given` if it is among the choices, and otherwise an error that suggests the nearest."""
     if isinstance(given, str) and given in choices:
         return given
-    near = difflib.get_close_matches(str(given).lower(), choices, n=1)
-    advice = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(choices)}"
+    advice = suggestion(given, choices, f"choose from {', '.join(choices)}")
     raise ValueError(f"unknown {what} {given!r}; {advice}")
 
 

@@ -74,9 +74,8 @@ class Folder:
         for number, cell in enumerate(design.cells):
             if (file := self._file(number)).exists():
                 with _reading(file) as record:
-                    if record["cell"] != _labels(cell) or record["estimators"] != [
-                        *self.estimators
-                    ]:
+                    owner = record["cell"], tuple(record["estimators"])
+                    if owner != (_labels(cell), self.estimators):
                         raise ValueError("it belongs to another cell or study")
                     finished[cell] = Sums(**{k: _array(v) for k, v in record["sums"].items()})
         return finished

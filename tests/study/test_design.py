@@ -106,9 +106,15 @@ def test_a_file_can_name_predictors_and_rules_beside_it(tmp_path):
     assert [e.name for e in estimators] == ["HKB", "mine", "zero"]
 
 
+def test_predictors_may_be_saved_with_semicolons_and_decimal_commas(tmp_path):
+    table = pd.DataFrame(MATRIX, columns=["a", "b"])
+    table.to_csv(tmp_path / "x.csv", index=False, sep=";", decimal=",")
+    assert read(tmp_path, 'predictors = "x.csv"')[0] == Design(predictors=MATRIX)
+
+
 def test_predictors_without_a_header_do_not_lose_their_first_row(tmp_path):
     np.savetxt(tmp_path / "x.csv", MATRIX, delimiter=",")
-    with pytest.raises(ValueError, match="must name every column"):
+    with pytest.raises(ValueError, match="add a row of column names"):
         read(tmp_path, 'predictors = "x.csv"')
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxridge.analysis.cells import MISSING, decimal_mark, is_number, parse_numbers, tidy_text
 from jaxridge.extras import require
+from jaxridge.files.cells import MISSING, decimal_mark, is_number, parse_numbers, tidy_text
 
 MAX_BYTES = 500_000_000
 MAX_CELLS = 50_000_000

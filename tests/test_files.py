@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxridge import datasets
-from jaxridge.analysis import files
-from jaxridge.analysis.files import Layout, read_table
+from jaxridge.files import tables
+from jaxridge.files.tables import Layout, read_table
 
 TOBACCO = datasets.tobacco()
 CLEAN = TOBACCO.to_csv(index=False, lineterminator="\n")
@@ -162,7 +162,7 @@ def test_a_broken_binary_file_is_a_value_error(read, name):
 def test_a_file_over_a_limit_is_refused(tmp_path, monkeypatch, suffix, limit):
     path = tmp_path / f"data.{suffix}"
     getattr(TOBACCO, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
-    monkeypatch.setattr(files, limit, 100)
+    monkeypatch.setattr(tables, limit, 100)
     with pytest.raises(ValueError, match="over the limit of 100"):
         read_table(path)
 
