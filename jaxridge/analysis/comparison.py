@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from jaxridge.analysis.observations import Observations, observe
 from jaxridge.analysis.problem import Problem, pose
 from jaxridge.analysis.scaling import YScale
-from jaxridge.analysis.solving import DEFAULT_ESTIMATOR, run_plan
+from jaxridge.analysis.solving import DEFAULT_ESTIMATOR, compiled, run_plan
 from jaxridge.core.scales import NORMAL_MAD
 from jaxridge.core.status import succeeded
 from jaxridge.estimators.catalogue import resolve
@@ -20,6 +21,9 @@ from jaxridge.estimators.shrink import Solution
 USUAL_RIVALS = ("OLS", "RR", "M", "MTPM1", DEFAULT_ESTIMATOR)
 CAP = 3.0  # in robust standard deviations of the held-out errors
 _CELLS_AT_ONCE = 20_000_000
+_SMALL_DESIGN = 10_000  # cells; a comparison has more to compile than a fit, and is seldom repeated
+
+Splits = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def compare(
@@ -47,18 +51,10 @@ def compare(
     rows = data.rows
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
-    whole = _solve_alike([pose(data, rows, y_scale)], estimators)
-    errors = np.empty((len(estimators), len(rows)))
-    failures = np.zeros(len(estimators), dtype=int)
-    for problems, held_out in _batches(data, _splits(len(rows), folds, seed), y_scale):
-        solutions = _solve_alike(problems, estimators)
-        failed = ~succeeded(np.asarray(solutions.status))
-        failures += failed.sum(axis=0)
-        for problem, test, coef, lost in zip(
-            problems, held_out, solutions.coef, failed, strict=True
-        ):
-            coef = np.where(lost[:, None], np.nan, coef)
-            errors[:, test] = _errors(data, rows[test], problem.restore(coef))
+    with ThreadPoolExecutor(1) as meanwhile:  # its shape differs, so it compiles beside the folds
+        pending = meanwhile.submit(_solve_alike, [pose(data, rows, y_scale)], estimators)
+        errors, failures = _held_out(data, estimators, _splits(len(rows), folds, seed), y_scale)
+    whole = pending.result()
     cv_error, gap_se = _capped_error(errors)
     fitted = succeeded(whole.status[0])
     table = pd.DataFrame(
@@ -75,7 +71,24 @@ def compare(
     return table.sort_values("cv_error", kind="stable")
 
 
-def _splits(n: int, folds: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _held_out(
+    data: Observations, estimators: tuple[Any, ...], splits: Splits, y_scale: YScale
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each estimator, its error on every row, and how many of its fits failed."""
+    rows = data.rows
+    errors = np.empty((len(estimators), len(rows)))
+    failures = np.zeros(len(estimators), dtype=int)
+    for problems, tests in _batches(data, splits, y_scale):
+        solutions = _solve_alike(problems, estimators)
+        failed = ~succeeded(np.asarray(solutions.status))
+        failures += failed.sum(axis=0)
+        coefs = np.where(failed[..., None], np.nan, solutions.coef)
+        for problem, test, coef in zip(problems, tests, coefs, strict=True):
+            errors[:, test] = _errors(data, rows[test], problem.restore(coef))
+    return errors, failures
+
+
+def _splits(n: int, folds: int, seed: int) -> Splits:
     """Training and test positions. Training sets have one size, so they share one compilation."""
     order = np.random.default_rng(seed).permutation(n)
     tests = np.array_split(order, min(folds, n))
@@ -86,7 +99,7 @@ def _splits(n: int, folds: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndar
 
 
 def _batches(
-    data: Observations, splits: Iterator[tuple[np.ndarray, np.ndarray]], y_scale: YScale
+    data: Observations, splits: Splits, y_scale: YScale
 ) -> Iterator[tuple[list[Problem], list[np.ndarray]]]:
     """Folds in batches of one shape. A fold that lacks a rare category has fewer columns."""
     rows = data.rows
@@ -105,7 +118,8 @@ def _batches(
 def _solve_alike(problems: list[Problem], estimators: tuple[Any, ...]) -> Solution:
     designs = np.stack([problem.design for problem in problems])
     responses = np.stack([problem.response.values for problem in problems])
-    return run_plan(Plan.each, estimators, problems[0], designs, responses)
+    each = compiled(Plan.each, designs[0].size <= _SMALL_DESIGN)
+    return run_plan(each, estimators, problems[0], designs, responses)
 
 
 def _errors(data: Observations, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxridge.analysis.observations import Observations
 from jaxridge.analysis.problem import Problem
 from jaxridge.analysis.scaling import robust_distances, z_score
-from jaxridge.analysis.solving import Solved, compiled
+from jaxridge.analysis.solving import SMALL_DESIGN, Solved, compiled
 from jaxridge.core.bases import LeastSquares
 from jaxridge.core.high_breakdown import MM
 from jaxridge.core.losses import Bisquare
@@ -91,9 +91,8 @@ def ridge_path(solved: Solved, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.
     k = np.geomspace(eigenvalues[-1] / 100, eigenvalues[0] * 100, TRACE_POINTS)
     with jax.enable_x64(True):
         options = problem.unpenalized, problem.standardize
-        path = compiled(_path, problem, 4, 5)(
-            k, problem.design, problem.response.values, base, *options
-        )
+        trace = compiled(_path, problem.design.size <= SMALL_DESIGN, static=(4, 5))
+        path = trace(k, problem.design, problem.response.values, base, *options)
     return k, problem.restore(np.asarray(path))[:, 1:]
 
 

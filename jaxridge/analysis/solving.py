@@ -20,7 +20,7 @@ from jaxridge.estimators.shrink import Options
 
 DEFAULT_ESTIMATOR = "adaptive"
 FEW_ROWS_ESTIMATOR = "penalised"
-_SMALL_DESIGN = 1000  # cells
+SMALL_DESIGN = 1000  # cells up to which compiling a fit takes far longer than running it
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ def _solve(problem: Problem, choice: Any) -> Solved:
     estimator, *others = resolve(choice)
     if others:
         raise ValueError("fit takes one estimator; `compare` takes several")
-    found = run_plan(Plan.explain, estimator, problem, problem.design, problem.response.values)
+    explain = compiled(Plan.explain, problem.design.size <= SMALL_DESIGN)
+    found = run_plan(explain, estimator, problem, problem.design, problem.response.values)
     solved = Solved(problem, choice, *found)
     status = Status(int(solved.solution.status))
     if not succeeded(status):
@@ -92,19 +93,15 @@ def _solve(problem: Problem, choice: Any) -> Solved:
     return solved
 
 
-def compiled(function: Callable[..., Any], problem: Problem, *static: int) -> Any:
-    """`jax.jit` of a function, left unoptimised for a problem so small that compiling dominates."""
-    return _jit(function, problem.design.size <= _SMALL_DESIGN, static)
-
-
 @functools.cache
-def _jit(function: Callable[..., Any], quick: bool, static: tuple[int, ...]) -> Any:
+def compiled(function: Callable[..., Any], quick: bool, static: tuple[int, ...] = ()) -> Any:
+    """`jax.jit` of a function. If `quick`, it compiles faster and runs slower."""
     return jax.jit(function, static_argnums=static, compiler_options=QUICK_COMPILE if quick else {})
 
 
 def run_plan(method: Callable[..., Any], estimators: Any, like: Problem, X: Any, y: Any) -> Any:
-    """A method of the estimators' `Plan`, in float64, on data that are posed like a problem."""
+    """A compiled method of the estimators' `Plan`, in float64, on data posed like a problem."""
     options = Options(like.unpenalized, like.standardize)
     with jax.enable_x64(True):
         plan = make_plan(estimators, like.design.shape, np.dtype(float), options)
-        return jax.tree.map(np.asarray, compiled(method, like)(plan, X, y))
+        return jax.tree.map(np.asarray, method(plan, X, y))
