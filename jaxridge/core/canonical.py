@@ -173,9 +173,9 @@ def _jvp_across_ties(function: Callable[[Canonical, Any], Any], primals: Any, ta
         return ~(jnp.max(jnp.abs(near - exact), 1) <= step**1.4 * jnp.max(jnp.abs(exact), 1))
 
     value = through_canonical_form(function, *primals)
-    near, derivative, moving = linearize(
-        functools.partial(lax.cond, tied, on_either_side, evaluate), primals, tangents
-    )
+    # As a checkpoint, the rare branch reserves no memory for the backward pass.
+    either = functools.partial(lax.cond, tied, jax.checkpoint(on_either_side), evaluate)
+    near, derivative, moving = linearize(either, primals, tangents)
     rough = tied & jax.tree.reduce(jnp.logical_or, jax.tree.map(differs, value, near))
     flags = jax.tree.map(lambda x: rough.reshape(-1, *[1] * (x.ndim - 1)), value)
     return value, spoiled(derivative(moving), moving, flags)

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxridge.core.batching import one_at_a_time
-from jaxridge.core.folds import FEWEST_FOLDED_LANES
+from jaxridge.core.batching import all_at_once, map_in_lanes, one_at_a_time
+from jaxridge.core.folds import FEWEST_FOLDED_LANES, is_folded, row_max, row_sum
 from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, on_gpu, stored
 
 
@@ -63,8 +63,7 @@ def root_by_elimination(gram: Array) -> tuple[Array, Array]:
         row = stored(pivot * stored(lax.rsqrt(lax.dynamic_index_in_dim(pivot, j))))
         return jnp.where(place == j, row, system - jnp.where(place > j, row[:p, None], 0) * row)
 
-    identity = jnp.broadcast_to(np.eye(p, dtype=gram.dtype)[..., None], gram.shape)
-    system = lax.fori_loop(0, p, eliminate, jnp.append(gram, identity, axis=1))
+    system = lax.fori_loop(0, p, eliminate, _beside_identity(gram))
     return jnp.where(place <= place[:, 0], system[:, :p], 0), system[:, p:].swapaxes(0, 1)
 
 
@@ -83,13 +82,43 @@ def _triangular_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
 
 
 @jax.custom_jvp
-@one_at_a_time
 def inverse(matrix: Array) -> Array:
     """The inverse of a general matrix."""
-    return jnp.linalg.inv(matrix)
+    return all_at_once(_invert_all, matrix)
 
 
 inverse.defjvps(lambda change, result, _: -dot(dot(result, change), result))
+
+
+def _invert_all(matrices: Array, _: tuple[()]) -> Array:
+    if is_folded(len(matrices)) and matrices.shape[-1] <= LARGEST_ELIMINATION:
+        return map_in_lanes(_invert_lanes, matrices)
+    return jax.vmap(one_at_a_time(jnp.linalg.inv))(matrices)
+
+
+def _invert_lanes(matrix: Array) -> Array:
+    """Gauss-Jordan elimination with partial pivoting, in each lane of (p, p, lanes)."""
+    p = len(matrix)
+    place = np.arange(p, dtype=matrix.dtype)[:, None, None]
+
+    def eliminate(j: Array, system: Array) -> Array:
+        def column(rows: Array) -> Array:
+            return lax.dynamic_index_in_dim(rows, j, axis=1)
+
+        sizes = jnp.where(place >= j, jnp.abs(column(system)), -1)
+        is_largest = ~(sizes < row_max(lambda x: x, sizes))
+        is_pivot = place == row_max(lambda x: x, jnp.where(is_largest, place, -1))
+        pivot = row_sum(lambda flag, x: jnp.where(flag, x, 0), is_pivot, system)[None]
+        pivot = stored(pivot * stored(1 / column(pivot)))
+        swapped = stored(jnp.where(is_pivot, lax.dynamic_index_in_dim(system, j), system))
+        return jnp.where(place == j, pivot, swapped - column(swapped) * pivot)
+
+    return lax.fori_loop(0, p, eliminate, _beside_identity(matrix))[:, p:]
+
+
+def _beside_identity(matrix: Array) -> Array:
+    identity = np.eye(len(matrix), dtype=matrix.dtype)[..., None]
+    return jnp.append(matrix, jnp.broadcast_to(identity, matrix.shape), axis=1)
 
 
 @jax.custom_jvp

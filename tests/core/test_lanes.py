@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jaxridge import Status, solve, solve_batch
 from jaxridge.core import kernels
 from jaxridge.core.basis import factorise
+from jaxridge.core.decompositions import inverse
 from jaxridge.core.median import neighbours_of_rank, roughly_of_rank
 from jaxridge.core.products import products_of
 
@@ -51,6 +52,15 @@ def test_many_factorisations_equal_householders_and_a_singular_one_stays_alone(x
     signs = np.sign(np.diagonal(r, axis1=1, axis2=2))
     assert_allclose(basis.q[~singular], q * signs[:, None], atol=1e-11)
     assert_allclose(basis.r[~singular], r * signs[..., None], rtol=1e-9)
+
+
+def test_many_inverses_pivot(x64):
+    matrices = np.random.default_rng(0).normal(size=(50, 5, 5))
+    matrices[:, range(5), range(5)] = 0
+    matrices[7, 2, 3] = np.nan
+    found = np.asarray(jax.jit(jax.vmap(inverse))(matrices))
+    assert np.isnan(found[7]).any()
+    assert_allclose(np.delete(found, 7, 0), np.linalg.inv(np.delete(matrices, 7, 0)), atol=1e-10)
 
 
 @jax.jit
