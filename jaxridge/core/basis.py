@@ -1,6 +1,7 @@
 """An orthonormal basis of the design, in which every fit is well conditioned."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,8 @@ from jaxridge.core.folds import is_folded
 from jaxridge.core.linalg import LARGEST_ELIMINATION, dot
 from jaxridge.core.products import Folded, times
 
+Product = Callable[[Array, Array], Array]
+
 
 class Basis(NamedTuple):
     """X = QR with R upper triangular. *Coordinates* are coefficients on Q's columns."""
@@ -24,7 +27,12 @@ class Basis(NamedTuple):
     def reweighted(self, weights: Array) -> tuple["Basis", Array]:
         """The basis that is orthonormal under row weights, and the map to its coordinates."""
         r, r_inverse = triangular_root(dot(self.q.T * weights, self.q))
-        return Basis(dot(self.q, r_inverse), dot(r, self.r), dot(self.r_inverse, r_inverse)), r
+        return self.divided(r, r_inverse), r
+
+    def divided(self, r: Array, r_inverse: Array, product: Product = dot) -> "Basis":
+        """The same X, with the triangular factor r moved out of Q and into R."""
+        q = product(self.q, r_inverse)
+        return Basis(q, product(r, self.r), product(self.r_inverse, r_inverse))
 
     @property
     def amplification(self) -> Array:
@@ -60,8 +68,7 @@ def _second_pass(r: Array, r_inverse: Array, X: Array) -> Basis:
 
 
 def _factorise_all(designs: Array, _: tuple[()]) -> Basis:
-    count, _n, p = designs.shape
-    if not is_folded(count) or p > LARGEST_ELIMINATION:
+    if not is_folded(len(designs)) or designs.shape[-1] > LARGEST_ELIMINATION:
         return jax.vmap(lambda X: _second_pass(*triangular_root(dot(X.T, X)), X))(designs)
     return map_in_lanes(_factorise_lanes, designs)
 
@@ -72,10 +79,7 @@ def _factorise_lanes(designs: Array) -> Basis:
 
     def one_pass(_: Array, basis: Basis) -> Basis:
         gram = Folded(basis.q).gram(jnp.ones((n, lanes), designs.dtype))
-        r, r_inverse = root_by_elimination(gram)
-        return Basis(
-            times(basis.q, r_inverse), times(r, basis.r), times(basis.r_inverse, r_inverse)
-        )
+        return basis.divided(*root_by_elimination(gram), times)
 
     identity = jnp.broadcast_to(jnp.eye(p, dtype=designs.dtype)[..., None], (p, p, lanes))
     return lax.fori_loop(0, 2, one_pass, Basis(designs, identity, identity))

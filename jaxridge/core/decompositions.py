@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxridge.core.batching import all_at_once, map_in_lanes, one_at_a_time
-from jaxridge.core.folds import FEWEST_FOLDED_LANES, is_folded, row_max, row_sum
+from jaxridge.core.folds import VECTOR_LANES, is_folded, row_max, row_sum
 from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, on_gpu, stored
 
 
@@ -21,7 +21,7 @@ def solve_definite(matrix: Array, *sides: Array) -> list[Array]:
     """Solve (p, p, lanes) systems for each (p, lanes) side. NaN unless positive definite."""
     p, _, lanes = matrix.shape
     right = jnp.stack(sides, axis=1)
-    if p > LARGEST_ELIMINATION or lanes < FEWEST_FOLDED_LANES:
+    if p > LARGEST_ELIMINATION or lanes < VECTOR_LANES:
         return list(jax.vmap(_cholesky_solve, -1, -1)(matrix, right).swapaxes(0, 1))
     # LDL', a row at a time. Each row runs from its pivot to the right-hand sides.
     rows: list[Array] = []

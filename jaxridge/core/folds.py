@@ -13,13 +13,13 @@ from jax import Array, lax
 
 from jaxridge.core.linalg import on_gpu, slices
 
-FEWEST_FOLDED_LANES = 8
+VECTOR_LANES = 8  # with fewer lanes, work across them does not pay
 BLOCKS = (5, 4)  # rows in a step: enough to vectorise, and few enough to stay in registers
 
 
 def is_folded(lanes: int) -> bool:
     """Whether folds beat XLA's own sums and products with so many lanes."""
-    return lanes >= FEWEST_FOLDED_LANES and not on_gpu()
+    return lanes >= VECTOR_LANES and not on_gpu()
 
 
 def row_sum(term: Callable[..., Array], *rows: Array) -> Array:

@@ -140,9 +140,8 @@ def _prepare(lanes: Problem) -> Step:
         length, noise = jnp.sqrt(total(move**2) / n), problem.noise(last.coordinates) / scale
         scale_settled = jnp.abs(scale / last.scale - 1) <= jnp.maximum(1e-4, 10 * noise)
         # Equations that hold to rounding leave only noise to follow, however flat they are.
-        at_rounding = (imbalance <= noise + jnp.finfo(u.dtype).eps) & (
-            length <= jnp.maximum(1e-3, noise)
-        )
+        balanced = imbalance <= noise + jnp.finfo(u.dtype).eps
+        at_rounding = balanced & (length <= jnp.maximum(1e-3, noise))
         degenerate = ~(ZERO_SCALE * noise < 1)
         usable = jnp.isfinite(length) & ~degenerate
         stride = stored(jnp.where(usable & ~at_rounding, scale, 0))

@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.core.folds import is_folded, row_sum
+from jaxridge.core.folds import VECTOR_LANES, is_folded, row_sum
 from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, slices, stored
 
 LARGEST_TABLE = 2**24  # numbers
-FEWEST_TABLE_LANES = 8
 
 
 class Products(Protocol):
@@ -32,7 +31,7 @@ def products_of(designs: Array, lanes: int) -> Products:
     count, n, p = designs.shape
     if is_folded(lanes) and p <= LARGEST_ELIMINATION:
         return Folded(stored(designs.transpose(1, 2, 0)))
-    if count == 1 and lanes >= FEWEST_TABLE_LANES and n * p * p <= LARGEST_TABLE:
+    if count == 1 and lanes >= VECTOR_LANES and n * p * p <= LARGEST_TABLE:
         return _Tabled(designs[0])
     return _Batched(designs)
 
