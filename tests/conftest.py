@@ -4,7 +4,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from jaxridge.batch import QUICK_COMPILE
+from jaxridge.running.batch import QUICK_COMPILE
 
 # The tests compile hundreds of programs and run each briefly, so they skip XLA's optimisations.
 # `XLA_FLAGS= pytest` tests the optimised code.

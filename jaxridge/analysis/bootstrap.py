@@ -11,8 +11,8 @@ import pandas as pd
 
 from jaxridge.analysis.scaling import standardize_y
 from jaxridge.analysis.solving import Solved
-from jaxridge.batch import solve_batch
-from jaxridge.core.status import Status
+from jaxridge.bases.status import Status
+from jaxridge.running.batch import solve_batch
 
 MAX_RESAMPLES = 1_000_000
 LEAST_SUCCESS = 0.75

@@ -12,8 +12,8 @@ from jaxridge.analysis.observations import Observations, observe
 from jaxridge.analysis.problem import Problem, pose
 from jaxridge.analysis.scaling import YScale
 from jaxridge.analysis.solving import DEFAULT_ESTIMATOR, compiled, run_plan
-from jaxridge.core.scales import NORMAL_MAD
-from jaxridge.core.status import succeeded
+from jaxridge.bases.scales import NORMAL_MAD
+from jaxridge.bases.status import succeeded
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.plan import Plan
 from jaxridge.estimators.shrink import Solution

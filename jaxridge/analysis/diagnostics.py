@@ -10,11 +10,11 @@ from jaxridge.analysis.observations import Observations
 from jaxridge.analysis.problem import Problem
 from jaxridge.analysis.scaling import robust_distances, z_score
 from jaxridge.analysis.solving import SMALL_DESIGN, Solved, compiled
-from jaxridge.core.bases import LeastSquares
-from jaxridge.core.high_breakdown import MM
-from jaxridge.core.losses import Bisquare
-from jaxridge.core.penalised import Penalised
-from jaxridge.core.status import Status
+from jaxridge.bases.base import LeastSquares
+from jaxridge.bases.losses import Bisquare
+from jaxridge.bases.mm import MM
+from jaxridge.bases.penalised import Penalised
+from jaxridge.bases.status import Status
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.solve import solve
 

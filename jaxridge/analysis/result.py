@@ -13,7 +13,7 @@ from jaxridge.analysis.columns import listed
 from jaxridge.analysis.observations import Observations
 from jaxridge.analysis.solving import Solved
 from jaxridge.analysis.summary import Summary, summarise
-from jaxridge.core.status import Status
+from jaxridge.bases.status import Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxridge.core.scales import NORMAL_MAD
+from jaxridge.bases.scales import NORMAL_MAD
 
 YScale = Literal["robust", "sd"]
 _ROUNDING = 1e-13  # relative; it allows for values saved with 15 digits

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from jaxridge.analysis.problem import Problem
-from jaxridge.batch import QUICK_COMPILE
-from jaxridge.core.high_breakdown import MM
-from jaxridge.core.penalised import Penalised
-from jaxridge.core.status import Status, succeeded
+from jaxridge.bases.mm import MM
+from jaxridge.bases.penalised import Penalised
+from jaxridge.bases.status import Status, succeeded
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.plan import Plan, make_plan
 from jaxridge.estimators.shrink import Options
+from jaxridge.running.batch import QUICK_COMPILE
 
 DEFAULT_ESTIMATOR = "adaptive"
 FEW_ROWS_ESTIMATOR = "penalised"

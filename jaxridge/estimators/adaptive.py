@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.core.canonical import Canonical, computed_once
-from jaxridge.core.high_breakdown import MM
-from jaxridge.core.linalg import total
+from jaxridge.bases.mm import MM
+from jaxridge.engine.linalg import total
+from jaxridge.estimators.canonical import Canonical, computed_once
 from jaxridge.estimators.estimator import Estimator
 
 # The prior variance of coordinate j is proportional to λ_j^power. Each power has these log-odds.

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from jaxridge.core.high_breakdown import MM
-from jaxridge.core.losses import Bisquare, Hampel
-from jaxridge.core.penalised import Penalised
+from jaxridge.bases.losses import Bisquare, Hampel
+from jaxridge.bases.mm import MM
+from jaxridge.bases.penalised import Penalised
 from jaxridge.estimators.adaptive import ADAPTIVE
 from jaxridge.estimators.comparators import COMPARATORS
 from jaxridge.estimators.estimator import Estimator

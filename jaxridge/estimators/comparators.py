@@ -10,10 +10,10 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.bases import LeastSquares
-from jaxridge.core.canonical import Canonical
-from jaxridge.core.linalg import total
-from jaxridge.core.losses import Huber
+from jaxridge.bases.base import LeastSquares
+from jaxridge.bases.losses import Huber
+from jaxridge.engine.linalg import total
+from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.estimator import Estimator, ridge
 from jaxridge.estimators.means import arithmetic_mean, geometric_mean, harmonic_mean
 from jaxridge.estimators.paper import Rule, hoerl_kennard, hoerl_kennard_baldwin

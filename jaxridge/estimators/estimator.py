@@ -7,10 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.bases import Base
-from jaxridge.core.canonical import Canonical, Spectrum, capped
-from jaxridge.core.losses import Huber
-from jaxridge.core.penalised import Penalised
+from jaxridge.bases.base import Base
+from jaxridge.bases.losses import Huber
+from jaxridge.bases.penalised import Penalised
+from jaxridge.estimators.canonical import Canonical, Spectrum, capped
 
 
 def ridge(c: Canonical | Spectrum, k: Array) -> Array:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.canonical import Canonical
-from jaxridge.core.linalg import total
+from jaxridge.engine.linalg import total
+from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.comparators import kibria_lukman_terms, on_both_bases, summarised
 from jaxridge.estimators.estimator import Estimator, ridge
 from jaxridge.estimators.paper import hoerl_kennard_baldwin

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.linalg import total
+from jaxridge.engine.linalg import total
 
 
 def arithmetic_mean(values: Array) -> Array:

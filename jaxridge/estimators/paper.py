@@ -8,10 +8,10 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.bases import LeastSquares
-from jaxridge.core.canonical import Canonical, Spectrum, capped, computed_once
-from jaxridge.core.fixed_point import scalar_fixed_point
-from jaxridge.core.linalg import total
+from jaxridge.bases.base import LeastSquares
+from jaxridge.engine.fixed_point import scalar_fixed_point
+from jaxridge.engine.linalg import total
+from jaxridge.estimators.canonical import Canonical, Spectrum, capped, computed_once
 from jaxridge.estimators.estimator import Estimator, ridge
 from jaxridge.estimators.means import arithmetic_mean, geometric_mean, harmonic_mean
 

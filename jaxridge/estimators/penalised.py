@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.bases import MFit, cast, summarise
-from jaxridge.core.basis import factorise
-from jaxridge.core.linalg import dot
-from jaxridge.core.penalised import Penalised, penalised_fit
+from jaxridge.bases.base import MFit, cast, summarise
+from jaxridge.bases.basis import factorise
+from jaxridge.bases.penalised import Penalised, penalised_fit
+from jaxridge.engine.linalg import dot
 from jaxridge.estimators.shrink import Options, Solution
 
 

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxridge.core.bases import Base, LeastSquares, MFit, fit_base, is_kinked, require_more_rows
-from jaxridge.core.canonical import Canonical, canonical_form
-from jaxridge.core.derivatives import guarded
-from jaxridge.core.penalised import Penalised
-from jaxridge.core.pytrees import STATIC, pytree
-from jaxridge.core.status import succeeded
+from jaxridge.bases.base import Base, LeastSquares, MFit, fit_base, is_kinked, require_more_rows
+from jaxridge.bases.penalised import Penalised
+from jaxridge.bases.status import succeeded
+from jaxridge.engine.derivatives import guarded
+from jaxridge.engine.pytrees import STATIC, pytree
+from jaxridge.engine.tracing import trace, trace_hash
+from jaxridge.estimators.canonical import Canonical, canonical_form
 from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_built_in, is_single, resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.penalised import solve_penalised
 from jaxridge.estimators.shrink import Options, Shrinkage, Solution, shrink
-from jaxridge.estimators.tracing import trace, trace_hash
 
 
 @pytree

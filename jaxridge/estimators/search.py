@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.core.canonical import Canonical
-from jaxridge.core.fixed_point import implicit
+from jaxridge.engine.fixed_point import implicit
+from jaxridge.engine.tracing import trace
+from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.paper import hoerl_kennard
-from jaxridge.estimators.tracing import trace
 
 GRID_POINTS = 64
 NEWTON_STEPS = 6

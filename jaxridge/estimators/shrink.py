@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.bases import Fitted
-from jaxridge.core.canonical import Canonical, through_canonical_form
-from jaxridge.core.linalg import dot, total
-from jaxridge.core.status import Status, first_status
+from jaxridge.bases.base import Fitted
+from jaxridge.bases.status import Status, first_status
+from jaxridge.engine.linalg import dot, total
+from jaxridge.estimators.canonical import Canonical, through_canonical_form
 
 Shrinkage = Callable[[Canonical], tuple[Array, Array, Array]]
 

@@ -2,7 +2,7 @@
 
 from jax.typing import ArrayLike
 
-from jaxridge.core.bases import MFit, as_data
+from jaxridge.bases.base import MFit, as_data
 from jaxridge.estimators.catalogue import Estimators, OneEstimator
 from jaxridge.estimators.plan import make_plan
 from jaxridge.estimators.shrink import Options, Solution

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
 
-from jaxridge.core.batching import one_at_a_time
+from jaxridge.engine.batching import one_at_a_time
 from jaxridge.study.cell import Cell, OwnPredictors, label
 from jaxridge.study.levels import blaming, whole_number
 

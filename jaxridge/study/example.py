@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxridge.batch import solve_batch
-from jaxridge.core.scales import NORMAL_MAD
-from jaxridge.core.status import Status, succeeded
+from jaxridge.bases.scales import NORMAL_MAD
+from jaxridge.bases.status import Status, succeeded
 from jaxridge.estimators.paper import PAPER_ESTIMATORS
+from jaxridge.running.batch import solve_batch
 
 
 class Example(NamedTuple):

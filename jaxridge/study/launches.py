@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.batch import run_in_parallel
-from jaxridge.core.linalg import on_gpu
+from jaxridge.engine.linalg import on_gpu
+from jaxridge.running.batch import run_in_parallel
 from jaxridge.study.cell import Cell
 from jaxridge.study.data import Draws, draw, shared_predictors
 from jaxridge.study.sums import Sums, add_blocks, sum_block

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.core.linalg import total
-from jaxridge.core.status import Status, succeeded
+from jaxridge.bases.status import Status, succeeded
+from jaxridge.engine.linalg import total
 
 
 class Sums(NamedTuple):

@@ -14,9 +14,9 @@ import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from jaxridge.engine.tracing import trace_hash
 from jaxridge.estimators.paper import PAPER_ESTIMATORS
 from jaxridge.estimators.plan import fingerprint
-from jaxridge.estimators.tracing import trace_hash
 from jaxridge.study import storage
 from jaxridge.study.cell import Cell, label
 from jaxridge.study.cluster import run_on_cluster

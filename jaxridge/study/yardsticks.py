@@ -7,10 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.bases import LeastSquares
-from jaxridge.core.canonical import Canonical
-from jaxridge.core.losses import Huber
-from jaxridge.core.status import Status
+from jaxridge.bases.base import LeastSquares
+from jaxridge.bases.losses import Huber
+from jaxridge.bases.status import Status
+from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.catalogue import is_built_in, resolve
 from jaxridge.estimators.estimator import Estimator, ridge
 from jaxridge.estimators.search import minimising_k

@@ -113,7 +113,7 @@ def test_shapes():
 
 def test_every_device_gets_work():
     program = """
-import jax, numpy as np, jaxridge.batch as batch
+import jax, numpy as np, jaxridge.running.batch as batch
 used, solve_all = set(), batch._solve_all
 def watched(*args):
     result = solve_all(*args)

@@ -98,7 +98,7 @@ def test_a_failed_member_can_be_masked_and_is_never_plausible():
 
 
 def test_a_fit_that_stopped_early_has_no_gradient(monkeypatch):
-    monkeypatch.setattr("jaxridge.core.fixed_point.STEP_LIMIT", 2)
+    monkeypatch.setattr("jaxridge.engine.fixed_point.STEP_LIMIT", 2)
     X, y = np.resize(LINE, (37, 2)), np.resize(D, 37)  # a shape that no other test compiles
     gradient, status = jax.grad(
         lambda y: ((m := m_estimate(X, y)).coef[1], m.status), has_aux=True

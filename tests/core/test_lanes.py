@@ -10,11 +10,11 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxridge import Status, solve, solve_batch
-from jaxridge.core import kernels
-from jaxridge.core.basis import factorise
-from jaxridge.core.decompositions import inverse
-from jaxridge.core.median import neighbours_of_rank, roughly_of_rank
-from jaxridge.core.products import products_of
+from jaxridge.bases.basis import factorise
+from jaxridge.engine import kernels
+from jaxridge.engine.decompositions import inverse
+from jaxridge.engine.median import neighbours_of_rank, roughly_of_rank
+from jaxridge.engine.products import products_of
 
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxridge import Bisquare, Estimator, Hampel, Huber, LeastSquares, Status, m_estimate, solve
-from jaxridge.core.median import neighbours_of_rank
+from jaxridge.engine.median import neighbours_of_rank
 
 pytestmark = pytest.mark.usefixtures("x64")
 

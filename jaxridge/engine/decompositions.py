@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxridge.core.batching import all_at_once, map_in_lanes, one_at_a_time
-from jaxridge.core.folds import VECTOR_LANES, is_folded, row_max, row_sum
-from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, on_gpu, stored
+from jaxridge.engine.batching import all_at_once, map_in_lanes, one_at_a_time
+from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_max, row_sum
+from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, on_gpu, stored
 
 
 def solve_definite(matrix: Array, *sides: Array) -> list[Array]:

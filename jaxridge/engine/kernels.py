@@ -14,7 +14,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxpr_as_fun, jaxprs_
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from jaxridge.core.linalg import on_gpu
+from jaxridge.engine.linalg import on_gpu
 
 Result = TypeVar("Result")
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.core.folds import is_folded, lane_count, row_max, row_sum
-from jaxridge.core.kernels import one_kernel
-from jaxridge.core.linalg import stored
+from jaxridge.engine.folds import is_folded, lane_count, row_max, row_sum
+from jaxridge.engine.kernels import one_kernel
+from jaxridge.engine.linalg import stored
 
 KEY_BITS = 15
 LAST_KEY = 2**KEY_BITS - 1

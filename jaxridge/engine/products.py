@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.core.folds import VECTOR_LANES, is_folded, row_sum
-from jaxridge.core.linalg import LARGEST_ELIMINATION, dot, slices, stored
+from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_sum
+from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, slices, stored
 
 LARGEST_TABLE = 2**24  # numbers
 

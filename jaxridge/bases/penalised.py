@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.core.decompositions import svd
-from jaxridge.core.irls import Problem, Root, differentiable, irls, rounding_floor
-from jaxridge.core.linalg import dot
-from jaxridge.core.losses import Bisquare, Huber
-from jaxridge.core.pytrees import pytree
-from jaxridge.core.scales import NORMAL_MAD, Mad
+from jaxridge.bases.irls import Problem, Root, differentiable, irls, rounding_floor
+from jaxridge.bases.losses import Bisquare, Huber
+from jaxridge.bases.scales import NORMAL_MAD, Mad
+from jaxridge.engine.decompositions import svd
+from jaxridge.engine.linalg import dot
+from jaxridge.engine.pytrees import pytree
 
 GRID = np.logspace(2, -7, 24)  # the candidates for k, as multiples of X'X's trace ÷ min(n, p)
 FOLDS = 5

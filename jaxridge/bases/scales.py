@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.stats import norm
 
-from jaxridge.core.folds import row_sum
-from jaxridge.core.linalg import stored
-from jaxridge.core.losses import Bisquare, Huber, Loss
-from jaxridge.core.median import neighbours_of_rank
-from jaxridge.core.pytrees import pytree
+from jaxridge.bases.losses import Bisquare, Huber, Loss
+from jaxridge.engine.folds import row_sum
+from jaxridge.engine.linalg import stored
+from jaxridge.engine.median import neighbours_of_rank
+from jaxridge.engine.pytrees import pytree
 
 NORMAL_MAD = 0.6745  # as R's MASS::rlm rounds it
 

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, jaxprs_in_params
 
-from jaxridge.core.pytrees import STATIC, pytree
+from jaxridge.engine.pytrees import STATIC, pytree
 
 
 @dataclasses.dataclass(frozen=True)

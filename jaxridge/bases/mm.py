@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.core.basis import Basis, factorise
-from jaxridge.core.batching import one_at_a_time
-from jaxridge.core.decompositions import solve_definite
-from jaxridge.core.irls import Problem, Root, differentiable, irls, pose
-from jaxridge.core.kernels import one_kernel
-from jaxridge.core.linalg import dot, stored, total
-from jaxridge.core.losses import Bisquare
-from jaxridge.core.median import roughly_of_rank
-from jaxridge.core.products import products_of
-from jaxridge.core.pytrees import pytree
-from jaxridge.core.scales import NORMAL_MAD, Known, MScale, standardise
+from jaxridge.bases.basis import Basis, factorise
+from jaxridge.bases.irls import Problem, Root, differentiable, irls, pose
+from jaxridge.bases.losses import Bisquare
+from jaxridge.bases.scales import NORMAL_MAD, Known, MScale, standardise
+from jaxridge.engine.batching import one_at_a_time
+from jaxridge.engine.decompositions import solve_definite
+from jaxridge.engine.kernels import one_kernel
+from jaxridge.engine.linalg import dot, stored, total
+from jaxridge.engine.median import roughly_of_rank
+from jaxridge.engine.products import products_of
+from jaxridge.engine.pytrees import pytree
 
 S_LOSS = Bisquare(1.54764)  # with half of the loss's maximum as the target: 50% breakdown
 SUBSETS = 264

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxridge.core.basis import Basis, factorise
-from jaxridge.core.derivatives import guarded
-from jaxridge.core.high_breakdown import MM, mm_fit, remoteness, tempered_basis
-from jaxridge.core.irls import ZERO_SCALE, Problem, Root, differentiable, irls, pose
-from jaxridge.core.linalg import dot, stored, total
-from jaxridge.core.losses import Huber, Loss, Squares
-from jaxridge.core.pytrees import pytree
-from jaxridge.core.scales import Known, scale_of, standardise
-from jaxridge.core.status import Status, first_status, succeeded
+from jaxridge.bases.basis import Basis, factorise
+from jaxridge.bases.irls import ZERO_SCALE, Problem, Root, differentiable, irls, pose
+from jaxridge.bases.losses import Huber, Loss, Squares
+from jaxridge.bases.mm import MM, mm_fit, remoteness, tempered_basis
+from jaxridge.bases.scales import Known, scale_of, standardise
+from jaxridge.bases.status import Status, first_status, succeeded
+from jaxridge.engine.derivatives import guarded
+from jaxridge.engine.linalg import dot, stored, total
+from jaxridge.engine.pytrees import pytree
 
 EXACT_ROW = 100  # a row fits exactly within this many times its rounding error
 

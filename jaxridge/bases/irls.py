@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.core.basis import Basis
-from jaxridge.core.decompositions import solve_definite
-from jaxridge.core.fixed_point import Step, implicit, iterate
-from jaxridge.core.linalg import dot, stored, total
-from jaxridge.core.losses import Loss
-from jaxridge.core.products import products_of
-from jaxridge.core.scales import Scale, standardise
+from jaxridge.bases.basis import Basis
+from jaxridge.bases.losses import Loss
+from jaxridge.bases.scales import Scale, standardise
+from jaxridge.engine.decompositions import solve_definite
+from jaxridge.engine.fixed_point import Step, implicit, iterate
+from jaxridge.engine.linalg import dot, stored, total
+from jaxridge.engine.products import products_of
 
 TOLERANCE = 1e-8  # on the root-mean-square move of the fitted values, in scales
 ZERO_SCALE = 8  # in units of the residuals' rounding error

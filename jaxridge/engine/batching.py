@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxridge.core.kernels import one_kernel
-from jaxridge.core.linalg import on_gpu, stored
+from jaxridge.engine.kernels import one_kernel
+from jaxridge.engine.linalg import on_gpu, stored
 
 FEWEST_LANES = 40
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.core.pytrees import STATIC, pytree
+from jaxridge.engine.pytrees import STATIC, pytree
 
 ScaleName = Literal["mad", "proposal2"]
 

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import get_opaque_trace_state
 
-from jaxridge.core.bases import Fitted
-from jaxridge.core.decompositions import svd
-from jaxridge.core.derivatives import is_perturbed, linearize, spoiled
-from jaxridge.core.linalg import dot
-from jaxridge.core.pytrees import pytree
+from jaxridge.bases.base import Fitted
+from jaxridge.engine.decompositions import svd
+from jaxridge.engine.derivatives import is_perturbed, linearize, spoiled
+from jaxridge.engine.linalg import dot
+from jaxridge.engine.pytrees import pytree
 
 LARGEST_K = 1e8  # times λ₁; the estimate has reached its limit there
 

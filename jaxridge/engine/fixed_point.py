@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.core.batching import FEWEST_LANES, all_at_once
-from jaxridge.core.decompositions import inverse
-from jaxridge.core.folds import lane_count
-from jaxridge.core.kernels import one_kernel
-from jaxridge.core.linalg import dot, on_gpu
+from jaxridge.engine.batching import FEWEST_LANES, all_at_once
+from jaxridge.engine.decompositions import inverse
+from jaxridge.engine.folds import lane_count
+from jaxridge.engine.kernels import one_kernel
+from jaxridge.engine.linalg import dot, on_gpu
 
 STEP_LIMIT = 1000
 # Numbers that the members in flight may touch in a step: a core's cache, or enough to fill a GPU.

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.core.batching import all_at_once, map_in_lanes
-from jaxridge.core.decompositions import root_by_elimination, triangular_root
-from jaxridge.core.folds import is_folded
-from jaxridge.core.linalg import LARGEST_ELIMINATION, dot
-from jaxridge.core.products import Folded, times
+from jaxridge.engine.batching import all_at_once, map_in_lanes
+from jaxridge.engine.decompositions import root_by_elimination, triangular_root
+from jaxridge.engine.folds import is_folded
+from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot
+from jaxridge.engine.products import Folded, times
 
 Product = Callable[[Array, Array], Array]
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.core.linalg import on_gpu
+from jaxridge.engine.linalg import on_gpu
 from jaxridge.estimators.catalogue import Estimators, resolve
 from jaxridge.estimators.plan import Plan, make_plan
 from jaxridge.estimators.shrink import Options, Solution

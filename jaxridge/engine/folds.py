@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.core.linalg import on_gpu, slices
+from jaxridge.engine.linalg import on_gpu, slices
 
 VECTOR_LANES = 8  # with fewer lanes, work across them does not pay
 BLOCKS = (5, 4)  # rows in a step: enough to vectorise, and few enough to stay in registers

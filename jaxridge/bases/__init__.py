@@ -1,0 +1,1 @@
+"""The fits that estimators start from, one in each file."""

@@ -1,1 +1,0 @@
-"""Base fits and the canonical form: JAX only, no I/O."""

@@ -1,0 +1,1 @@
+"""The one runner behind every host function."""
