@@ -23,12 +23,12 @@ from .estimators.shrink import Solution as Solution
 from .estimators.solve import explain as explain
 from .estimators.solve import solve as solve
 from .running.batch import solve_batch as solve_batch
-from .study.cell import Cell as Cell
-from .study.data import replay as replay
-from .study.data import simulate as simulate
-from .study.design import Design as Design
 from .study.design_file import read_design as read_design
-from .study.example import paper_example as paper_example
+from .study.designs.cell import Cell as Cell
+from .study.designs.data import replay as replay
+from .study.designs.data import simulate as simulate
+from .study.designs.design import Design as Design
+from .study.paper.example import paper_example as paper_example
 from .study.results import Study as Study
 from .study.sweep import load_study as load_study
 from .study.sweep import sweep as sweep

@@ -18,7 +18,7 @@ def reproduce(
     seed: Annotated[int, typer.Option(help="Fixes X and every error.")] = 0,
 ) -> None:
     """Run the paper's simulation study and its Tobacco example, and write a report."""
-    from jaxridge.study.reproduction import reproduce as run
+    from jaxridge.study.paper.reproduction import reproduce as run
 
     study, claims = run(out, replications, seed)
     _print_ranking(study)

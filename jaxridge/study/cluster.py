@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from jaxridge.extras import require
-from jaxridge.study.cell import Cell
+from jaxridge.study.designs.cell import Cell
 from jaxridge.study.launches import Program, finished_cells, launches, run
 from jaxridge.study.storage import device_name, versions
 from jaxridge.study.sums import Sums

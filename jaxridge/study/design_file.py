@@ -12,8 +12,8 @@ from jaxridge.estimators.comparators import COMPARATORS
 from jaxridge.estimators.families import FAMILIES
 from jaxridge.estimators.paper import PAPER_ESTIMATORS
 from jaxridge.files.tables import read_table
-from jaxridge.study.design import Design
-from jaxridge.study.levels import blaming, one_of
+from jaxridge.study.designs.design import Design
+from jaxridge.study.designs.levels import blaming, one_of
 from jaxridge.study.yardsticks import entrants
 
 _KEYS = ("estimators", *(field.name for field in dataclasses.fields(Design)))

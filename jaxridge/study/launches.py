@@ -15,8 +15,8 @@ from jax import Array, lax
 
 from jaxridge.engine.linalg import on_gpu
 from jaxridge.running.batch import run_in_parallel
-from jaxridge.study.cell import Cell
-from jaxridge.study.data import Draws, draw, shared_predictors
+from jaxridge.study.designs.cell import Cell
+from jaxridge.study.designs.data import Draws, draw, shared_predictors
 from jaxridge.study.sums import Sums, add_blocks, sum_block
 from jaxridge.study.yardsticks import fit_knowing
 

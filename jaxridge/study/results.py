@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxridge.study import measures, ranking, tables
-from jaxridge.study.cell import Cell, label
-from jaxridge.study.design import Design, matching, varying
-from jaxridge.study.levels import one_of
-from jaxridge.study.markup import to_csv
+from jaxridge.study import measures, ranking
+from jaxridge.study.designs.cell import Cell, label
+from jaxridge.study.designs.design import Design, matching, varying
+from jaxridge.study.designs.levels import one_of
+from jaxridge.study.presentation import tables
+from jaxridge.study.presentation.markup import to_csv
 from jaxridge.study.storage import OUTPUTS, write_atomically
 from jaxridge.study.sums import Sums, select_estimators
 
@@ -119,19 +120,19 @@ class Study:
 
     def plot_mse(self, factor: str, ax: "Axes | None" = None) -> "Axes":
         """MSE against a factor: a line for each estimator, the geometric mean over the rest."""
-        from jaxridge.study import plots
+        from jaxridge.study.presentation import plots
 
         return plots.against_factor(self.wide(), self._factors(factor)[0], ax)
 
     def plot_nested_loop(self, ax: "Axes | None" = None) -> "Axes":
         """The MSE in every cell, side by side, above steps that show each factor's level."""
-        from jaxridge.study import plots
+        from jaxridge.study.presentation import plots
 
         return plots.nested_loop(self.wide(), self.varying, ax)
 
     def plot_winners(self, rows: Sequence[str] | None = None, ax: "Axes | None" = None) -> "Axes":
         """A map of each cell's best estimator. The factors `rows` run down, the others across."""
-        from jaxridge.study import plots
+        from jaxridge.study.presentation import plots
 
         varied = self.varying
         down = varied[: len(varied) // 2] if rows is None else self._factors(rows)

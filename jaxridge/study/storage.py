@@ -15,8 +15,8 @@ import filelock
 import jax
 import numpy as np
 
-from jaxridge.study.cell import Cell, OwnPredictors, label
-from jaxridge.study.design import Design
+from jaxridge.study.designs.cell import Cell, OwnPredictors, label
+from jaxridge.study.designs.design import Design
 from jaxridge.study.sums import Sums
 
 FORMAT = 1

@@ -18,12 +18,12 @@ from jaxridge.engine.tracing import trace_hash
 from jaxridge.estimators.paper import PAPER_ESTIMATORS
 from jaxridge.estimators.plan import fingerprint
 from jaxridge.study import storage
-from jaxridge.study.cell import Cell, label
 from jaxridge.study.cluster import run_on_cluster
-from jaxridge.study.data import forget_draws, generate
-from jaxridge.study.design import Design
+from jaxridge.study.designs.cell import Cell, label
+from jaxridge.study.designs.data import forget_draws, generate
+from jaxridge.study.designs.design import Design
+from jaxridge.study.designs.levels import blaming
 from jaxridge.study.launches import Program, finished_cells, run_all
-from jaxridge.study.levels import blaming
 from jaxridge.study.results import Study
 from jaxridge.study.sums import Sums
 from jaxridge.study.yardsticks import Oracle, entrants, fit_knowing, is_fixed

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from jaxridge import Design, Study
-from jaxridge.study.markup import markdown_text, number
+from jaxridge.study.presentation.markup import markdown_text, number
+from jaxridge.study.presentation.tables import latex_document
 from jaxridge.study.sums import Sums
-from jaxridge.study.tables import latex_document
 
 AWKWARD = ("=1+1", r"a_b & 5% $\x$ {#}", "[<b>|λ²]", "_Özkale 岭")
 

@@ -12,9 +12,9 @@ import pytest
 
 from jaxridge import PAPER_ESTIMATORS, Design, Study, datasets, load_study, paper_example
 from jaxridge.cli import study as commands
-from jaxridge.study import claims
-from jaxridge.study.markup import number
-from jaxridge.study.reproduction import report
+from jaxridge.study.paper import claims
+from jaxridge.study.paper.reproduction import report
+from jaxridge.study.presentation.markup import number
 from jaxridge.study.sums import Sums
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"

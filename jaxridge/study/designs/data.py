@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array, random
 
 from jaxridge.engine.batching import one_at_a_time
-from jaxridge.study.cell import Cell, OwnPredictors, label
-from jaxridge.study.levels import blaming, whole_number
+from jaxridge.study.designs.cell import Cell, OwnPredictors, label
+from jaxridge.study.designs.levels import blaming, whole_number
 
 
 class Sample(NamedTuple):

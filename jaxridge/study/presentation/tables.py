@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxridge.study.markup import latex_text, level_text, markdown_text, number, symbol, to_csv
+from jaxridge.study.presentation.markup import (
+    latex_text,
+    level_text,
+    markdown_text,
+    number,
+    symbol,
+    to_csv,
+)
 
 if TYPE_CHECKING:
     from jaxridge.study.results import Study

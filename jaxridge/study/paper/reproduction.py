@@ -13,10 +13,11 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from jaxridge import datasets
-from jaxridge.study import claims, storage
-from jaxridge.study.design import PAPER_FACTORS, Design
-from jaxridge.study.example import Example, paper_example
-from jaxridge.study.markup import level_text, number, symbol
+from jaxridge.study import storage
+from jaxridge.study.designs.design import PAPER_FACTORS, Design
+from jaxridge.study.paper import claims
+from jaxridge.study.paper.example import Example, paper_example
+from jaxridge.study.presentation.markup import level_text, number, symbol
 from jaxridge.study.results import Study
 from jaxridge.study.sweep import sweep
 
@@ -51,7 +52,7 @@ def reproduce(
 def report(study: Study, tobacco: Example, verdicts: Sequence[claims.Claim]) -> str:
     """The report as one HTML page that needs no other file."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("jaxridge.study"),
+        loader=jinja2.PackageLoader("jaxridge.study.paper"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

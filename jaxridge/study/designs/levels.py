@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from jaxridge.spelling import suggestion
-from jaxridge.study.cell import OwnPredictors, label
+from jaxridge.study.designs.cell import OwnPredictors, label
 
 Check = Callable[[str, Any], Any]
 

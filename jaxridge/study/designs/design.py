@@ -9,8 +9,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from jaxridge.study.cell import FACTORS, Cell, OwnPredictors, label
-from jaxridge.study.levels import levels, one_of, whole_number
+from jaxridge.study.designs.cell import FACTORS, Cell, OwnPredictors, label
+from jaxridge.study.designs.levels import levels, one_of, whole_number
 
 MAX_CELLS = 100_000
 MAX_ENTRIES = 50_000_000  # of X, and of X'X

@@ -15,10 +15,10 @@ from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from jaxridge.study.markup import level_text, symbol
 from jaxridge.study.measures import geometric_mean
+from jaxridge.study.presentation.markup import level_text, symbol
+from jaxridge.study.presentation.tables import settings
 from jaxridge.study.ranking import Standings
-from jaxridge.study.tables import settings
 
 LEGEND_ROWS = 16
 MAX_TICKS = 50

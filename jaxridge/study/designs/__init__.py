@@ -1,0 +1,1 @@
+"""What is simulated: factors and their levels, cells, and the data of each replication."""

@@ -1,0 +1,1 @@
+"""Tables and plots of figures that are already worked out."""
