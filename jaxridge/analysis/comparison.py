@@ -124,7 +124,7 @@ def _solve_alike(problems: list[Problem], estimators: tuple[Any, ...]) -> Soluti
 
 def _errors(data: Observations, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
     predicted = coef[:, :1] + coef[:, 1:] @ data.X[rows].T
-    return np.abs(data.y[rows] - predicted) * np.sqrt(data.precisions[rows])
+    return np.abs(data.target[rows] - predicted) * np.sqrt(data.precisions[rows])
 
 
 def _capped_error(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,8 @@
 import warnings
 from typing import Any
 
-from jaxridge.analysis.observations import Missing, observe
+from jaxridge.analysis.inputs.encoders import Missing
+from jaxridge.analysis.observations import observe
 from jaxridge.analysis.problem import pose
 from jaxridge.analysis.result import Fit
 from jaxridge.analysis.scaling import YScale

@@ -1,30 +1,18 @@
 """From what the user passed to the rows of a regression: lined up, complete and numeric."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxridge.analysis import columns
+from jaxridge.analysis.inputs import columns
+from jaxridge.analysis.inputs.encoders import Encoder, Missing, Model, TermEncoder
+from jaxridge.analysis.inputs.frames import Table, as_table, require_columns, require_size
+from jaxridge.analysis.inputs.variables import Values
+from jaxridge.spelling import listed
 
 MAX_TOTAL_FREQUENCY = 10_000_000
-Missing = Literal["raise", "drop"]
-
-
-class Encoder(Protocol):
-    """Turns a table into a design, in the same way for the fit and for `predict`."""
-
-    @property
-    def names(self) -> pd.Index:
-        """The design's column names."""
-
-    def select(self, new: Any) -> pd.DataFrame:
-        """The columns of new data that the design needs."""
-
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        """The design, without a column for the intercept."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +28,12 @@ class Observations:
     response: str
     intercept: bool
     encoder: Encoder
+    offset: np.ndarray  # a known part of the linear predictor
+
+    @property
+    def target(self) -> np.ndarray:
+        """What a linear model has to explain: y without the offset."""
+        return self.y - self.offset
 
     @property
     def rows(self) -> np.ndarray:
@@ -63,76 +57,93 @@ def observe(
     is_formula = isinstance(X, str)
     if (data is None) == is_formula or (y is None) != is_formula:
         raise ValueError("pass either X and y, or a formula and data=")
-    table = data if is_formula else X
     given = {
         "y": y,
         "frequency_weights": frequency_weights,
         "inverse_variance_weights": inverse_variance_weights,
     }
     given = {role: value for role, value in given.items() if value is not None}
+    table = as_table(data if is_formula else X)
     frame = _indexed(table, list(given.values()))
-    vectors = {role: _line_up(value, role, frame) for role, value in given.items()}
+    vectors = {role: Values.of(_line_up(value, role, frame)) for role, value in given.items()}
+    counted = _counted(vectors, frame.index)
     taken = [value for value in given.values() if isinstance(value, str)]
-    free = frame.drop(columns=taken) if taken else frame
 
+    model = None
     if is_formula:
-        from jaxridge.analysis.formulas import ParsedFormula  # formulaic is slow to import
+        from jaxridge.analysis.inputs.formulas import parse  # formulaic is slow to import
 
-        formula = ParsedFormula(X, frame, list(free.columns), intercept)
-        frame, vectors, dropped = _usable_rows(frame[formula.variables], vectors, missing)
-        vectors["y"], intercept = formula.response(frame), formula.intercept
-        encoder: Encoder = formula.learn(frame)
+        response, model = parse(X, frame if counted.all() else frame[counted], taken, intercept)
+        vectors["y"], intercept = response.read(frame), model.intercept
     else:
-        frame, vectors, dropped = _usable_rows(free, vectors, missing)
-        encoder = columns.ColumnEncoder.learn(
-            frame, intercept=intercept, named=columns.has_names(X)
-        )
-    if len(encoder.names) == 0:
+        frame = frame.drop(columns=taken) if taken else frame
+        require_size(*frame.shape)
+        if not columns.all_numeric(frame):
+            model = Model.of_columns(frame.columns, intercept)
+
+    if model is None:
+        encoder = Encoder(frame.columns, table.has_names, missing)
+        design = frame.to_numpy(dtype=float, na_value=np.nan)
+        gappy = [Values.of(frame[name]) for name in frame.columns[np.isnan(design).any(axis=0)]]
+        keep = _complete([*gappy, *vectors.values()], counted, frame.index, missing)
+        design = columns.require_finite(design[keep], frame.index[keep], frame.columns)
+        offset = np.zeros(len(design))
+    else:
+        values = model.read(frame)
+        keep = _complete([*values.values(), *vectors.values()], counted, frame.index, missing)
+        encoder = TermEncoder.learn(model, values, keep, table.has_names, missing)
+        design = encoder.design(values, keep, frame.index)
+        offset = encoder.total_offset(values, keep)
+    if design.shape[1] == 0:
         raise ValueError("there are no predictors")
-    values = {role: _finite(vector) for role, vector in vectors.items()}
+    kept = {role: vector.at(keep).vector() for role, vector in vectors.items()}
+    index = frame.index if keep.all() else frame.index[keep]
     return Observations(
-        X=encoder.encode(frame).copy(),  # the caller may change their own
-        y=values["y"],
-        counts=_counts(values.get("frequency_weights"), frame.index, len(encoder.names)),
-        precisions=values.get("inverse_variance_weights", np.ones(len(frame))),
-        index=frame.index,
-        dropped=dropped,
+        X=design,
+        y=kept["y"],
+        counts=_counts(kept.get("frequency_weights"), index, design.shape[1]),
+        precisions=kept.get("inverse_variance_weights", np.ones(len(index))),
+        index=index,
+        dropped=frame.index[counted & ~keep],
         response=str(vectors["y"].name),
         intercept=intercept,
         encoder=encoder,
+        offset=offset,
     )
 
 
-def _indexed(table: Any, vectors: list[Any]) -> pd.DataFrame:
-    """The table as a DataFrame. An array borrows the row labels of the first Series beside it."""
-    frame = columns.as_frame(table)
-    if isinstance(table, pd.DataFrame | pd.Series):
-        return frame
+def _indexed(table: Table, vectors: list[Any]) -> pd.DataFrame:
+    """A table without row labels borrows those of the first Series beside it."""
+    frame = table.frame
     labelled = [v for v in vectors if isinstance(v, pd.Series) and len(v) == len(frame)]
-    return frame.set_axis(labelled[0].index) if labelled and not columns.has_names(table) else frame
+    return frame.set_axis(labelled[0].index) if labelled and not table.has_index else frame
 
 
 def _line_up(vector: Any, role: str, frame: pd.DataFrame) -> pd.Series:
     if isinstance(vector, str):
-        columns.require_columns(frame, [vector])
+        require_columns(frame, [vector])
         return frame[vector]
-    if isinstance(vector, pd.DataFrame) and vector.shape[1] == 1:
-        vector = vector.iloc[:, 0]
-    if not isinstance(vector, pd.Series):
-        values = np.asanyarray(vector)
-        if values.shape not in ((len(frame),), (len(frame), 1)):
-            raise ValueError(f"X has {len(frame)} rows, but {role} has shape {values.shape}")
-        return pd.Series(values.ravel(), frame.index, name=role)
-    if not vector.index.equals(frame.index):
-        _require_same_labels(vector.index, frame.index, role)
-        vector = vector.reindex(frame.index)
-    return vector.rename(role) if vector.name is None else vector
+    if isinstance(vector, np.ndarray) and vector.shape == (len(frame),):
+        return pd.Series(vector, frame.index, name=role, copy=False)
+    if np.isscalar(vector) and role != "y":
+        return pd.Series(vector, frame.index, name=role)
+    table = as_table(vector)
+    if table.frame.shape[1] != 1 or not (table.has_index or len(table.frame) == len(frame)):
+        raise ValueError(f"X has {len(frame)} rows, but {role} has shape {np.shape(vector)}")
+    column = table.frame.iloc[:, 0]
+    column = column if table.has_names else column.rename(role)
+    if not table.has_index:
+        return column.set_axis(frame.index)
+    if not column.index.equals(frame.index):
+        _require_same_labels(column.index, frame.index, role)
+        return column.reindex(frame.index)
+    return column
 
 
 def _require_same_labels(theirs: pd.Index, ours: pd.Index, role: str) -> None:
     unmatched = theirs.symmetric_difference(ours, sort=False)
     if len(unmatched):
-        cause = f"only one of them has the rows {columns.listed(unmatched, 5)}"
+        cause = f"only one of them has the rows {listed(unmatched, 5)}"
     elif not (theirs.is_unique and ours.is_unique):
         cause = "their labels repeat, and differ in order or number"
     else:
@@ -143,37 +154,34 @@ def _require_same_labels(theirs: pd.Index, ours: pd.Index, role: str) -> None:
     )
 
 
-def _usable_rows(
-    frame: pd.DataFrame, vectors: dict[str, pd.Series], missing: Missing
-) -> tuple[pd.DataFrame, dict[str, pd.Series], pd.Index]:
-    """Leave out rows of weight zero and, if so asked, incomplete ones, whose labels come last."""
-    gaps = np.column_stack(
-        [frame.isna().to_numpy(), *(pd.isna(v.to_numpy()) for v in vectors.values())]
-    )
-    if missing == "raise" and gaps.any():
-        names: list[Hashable] = [*frame.columns, *(vector.name for vector in vectors.values())]
-        i, j = np.argwhere(gaps)[0]
-        raise ValueError(
-            f"row {frame.index[i]}, column {names[j]!r} is missing (NaN); to leave out such rows "
-            f"({gaps.any(axis=1).sum()} in all), pass missing='drop' or --drop-missing"
-        )
-    keep = ~gaps.any(axis=1)
-    dropped = frame.index[~keep]
+def _counted(vectors: dict[str, Values], index: pd.Index) -> np.ndarray:
+    """False for each row of weight zero, which is no row at all."""
+    counted = np.ones(len(index), dtype=bool)
     for role in vectors.keys() - {"y"}:
-        weights = columns.numbers(vectors[role])
+        weights = vectors[role].numbers()[:, 0]
         if (weights < 0).any():
-            raise ValueError(f"{role} has a negative value in row {frame.index[weights < 0][0]}")
-        keep &= weights > 0
-    if not keep.any():
+            raise ValueError(f"{role} has a negative value in row {index[weights < 0][0]}")
+        counted &= weights != 0
+    if not counted.any():
+        raise ValueError("there are no rows with a weight above zero")
+    return counted
+
+
+def _complete(
+    values: list[Values], counted: np.ndarray, index: pd.Index, missing: Missing
+) -> np.ndarray:
+    """The counted rows that have no gap."""
+    incomplete = counted & np.any([found.gaps for found in values], axis=0)
+    if missing == "raise" and incomplete.any():
+        row = int(incomplete.argmax())
+        cause = next(found.describe_gap(row) for found in values if found.gaps[row])
+        raise ValueError(
+            f"row {index[row]}, {cause}; to leave out such rows ({incomplete.sum()} in all), pass "
+            "missing='drop' or --drop-missing"
+        )
+    if (incomplete == counted).all():
         raise ValueError("there are no complete rows with a weight above zero")
-    if keep.all():
-        return frame, vectors, dropped
-    return frame[keep], {role: vector[keep] for role, vector in vectors.items()}, dropped
-
-
-def _finite(vector: pd.Series) -> np.ndarray:
-    values = columns.numbers(vector)[:, None]
-    return columns.require_finite(values, vector.index, [vector.name]).flatten()
+    return counted & ~incomplete
 
 
 def _counts(weights: np.ndarray | None, index: pd.Index, width: int) -> np.ndarray:
@@ -187,5 +195,5 @@ def _counts(weights: np.ndarray | None, index: pd.Index, width: int) -> np.ndarr
         )
     if weights.sum() > MAX_TOTAL_FREQUENCY:
         raise ValueError(f"the frequency weights sum to over the limit of {MAX_TOTAL_FREQUENCY:,}")
-    columns.require_size(int(weights.sum()), width)
+    require_size(int(weights.sum()), width)
     return weights.astype(int)

@@ -66,7 +66,7 @@ def pose(data: Observations, rows: np.ndarray, y_scale: YScale) -> Problem:
     to_units[0, :u], to_units[0, u:], to_units[1:, u:] = 1, -centre @ to_slopes, to_slopes
     return Problem(
         design=design,
-        response=standardize_y(data.y[rows], root, data.intercept, y_scale),
+        response=standardize_y(data.target[rows], root, data.intercept, y_scale),
         root=root,
         unpenalized=u,
         standardize=bool(independent),  # rotated columns must keep their lengths
@@ -75,7 +75,7 @@ def pose(data: Observations, rows: np.ndarray, y_scale: YScale) -> Problem:
         x_spread=columns.spread,
         constant=~varies,
         dependent=dependent,
-        saturated=_few_distinct_rows(X, data.y[rows], design.shape[1]),
+        saturated=_few_distinct_rows(X, data.target[rows], design.shape[1]),
     )
 
 

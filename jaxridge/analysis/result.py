@@ -9,11 +9,11 @@ import pandas as pd
 
 from jaxridge.analysis import diagnostics
 from jaxridge.analysis.bootstrap import Bootstrap, bootstrap
-from jaxridge.analysis.columns import listed
 from jaxridge.analysis.observations import Observations
 from jaxridge.analysis.solving import Solved
 from jaxridge.analysis.summary import Summary, summarise
 from jaxridge.bases.status import Status
+from jaxridge.spelling import listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,7 +73,7 @@ class Fit:
     @property
     def fitted(self) -> pd.Series:
         """The fitted value of each row."""
-        return self._line(self._data.X, self._data.index)
+        return self._line(self._data.X, self._data.offset, self._data.index)
 
     @property
     def residuals(self) -> pd.Series:
@@ -92,8 +92,9 @@ class Fit:
 
     def predict(self, new: Any) -> pd.Series:
         """The fitted line at new rows. Named columns are matched by name, others by position."""
-        frame = self._data.encoder.select(new)
-        return self._line(self._data.encoder.encode(frame), frame.index)
+        encoder = self._data.encoder
+        frame = encoder.select(new)
+        return self._line(encoder.encode(frame), encoder.offset(frame), frame.index)
 
     def tidy(self, part: Literal["terms", "fit", "rows"] = "terms") -> pd.DataFrame:
         """A table of the "terms", of the whole "fit" in one row, or of the data's "rows".
@@ -198,8 +199,10 @@ class Fit:
             [INTERCEPT] * self._data.intercept + [*self._data.encoder.names], name="term"
         )
 
-    def _line(self, X: np.ndarray, index: pd.Index) -> pd.Series:
-        return pd.Series(self._estimates[0] + X @ self._estimates[1:], index, name="fitted")
+    def _line(self, X: np.ndarray, offset: np.ndarray, index: pd.Index) -> pd.Series:
+        return pd.Series(
+            offset + self._estimates[0] + X @ self._estimates[1:], index, name="fitted"
+        )
 
     def _by_row(self, values: np.ndarray) -> pd.Series:
         """From the problem's rows, which frequency weights repeat, to the user's."""

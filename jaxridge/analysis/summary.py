@@ -4,8 +4,8 @@ from html import escape
 
 import pandas as pd
 
-from jaxridge.analysis.columns import listed
 from jaxridge.analysis.diagnostics import LOW_WEIGHT
+from jaxridge.spelling import listed
 
 _MOST_TERMS = 60
 _HEADINGS = {"std_error": "its std. error", "vif": "VIF"}

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from jaxridge.analysis.columns import require_columns
+from jaxridge.analysis.inputs.frames import require_columns
 
 _COUNTERS = {"#", "id", "index", "obs", "row", "unnamed:0"}
 _QUANTITY = r"\W*[0-9][0-9., ]*[^0-9]*"  # 12 kg and $5 are numbers to mend, not labels
@@ -24,7 +24,7 @@ def find_column(table: pd.DataFrame, typed: str) -> str:
 
 def spelt_as_in(formula: str, table: pd.DataFrame, keep: Collection[str]) -> pd.DataFrame:
     """The table with its columns, other than `keep`, renamed to a formula's spelling."""
-    from jaxridge.analysis.formulas import mentioned  # formulaic is slow to import
+    from jaxridge.analysis.inputs.formulas import mentioned  # formulaic is slow to import
 
     typed = mentioned(formula)
     spelling = {find_column(table, name): name for name in typed if _matches(table, name)}

@@ -72,7 +72,7 @@ REFUSED = {
     "more than 1 sample": lambda: fit(X[:1], Y[:1]),
     "no column 'x5'": lambda: fit("y ~ x5", data=FRAME),
     "response ~ terms": lambda: fit("x1 + x2", data=FRAME),
-    "response must be one column": lambda: fit("y + x1 ~ x2", data=FRAME),
+    "must be one column": lambda: fit("poly(y, 2) ~ x2", data=FRAME),
     "in the formula": lambda: fit("y ~ (x1", data=FRAME),
     "negative value in row 0": lambda: fit(X, Y, inverse_variance_weights=Y - 600),
     "row 0 has 1.5": lambda: fit(X, Y, frequency_weights=np.full(30, 1.5)),
