@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -149,6 +151,15 @@ def test_parquet_keeps_declared_categories(tmp_path):
     table = read_table(path)
     assert table.pop("batch").dtype == "category"
     assert_tobacco(table)
+
+
+def test_parquet_decimals_are_numbers_and_a_named_index_is_a_column(tmp_path):
+    path = tmp_path / "data.parquet"
+    stored = {"price": [Decimal("1.250"), None], "note": ["1,5", "2"], "year": [2020, 2024]}
+    pd.DataFrame(stored).set_index("year").to_parquet(path)
+    table = read_table(path)
+    assert table.loc[1].to_dict() == {"year": 2020, "price": 1.25, "note": 1.5}
+    assert table.price.isna().tolist() == [False, True]
 
 
 @pytest.mark.parametrize("name", ["data.xlsx", "data.parquet", "data.xls"])

@@ -20,6 +20,7 @@ from jaxridge.estimators.shrink import Solution
 
 USUAL_RIVALS = ("OLS", "RR", "M", "MTPM1", DEFAULT_ESTIMATOR)
 CAP = 3.0  # in robust standard deviations of the held-out errors
+_TIE = 1e-6  # of the range of most of y
 _CELLS_AT_ONCE = 20_000_000
 _SMALL_DESIGN = 10_000  # cells; a comparison has more to compile than a fit, and is seldom repeated
 
@@ -55,7 +56,7 @@ def compare(
         pending = meanwhile.submit(_solve_alike, [pose(data, rows, y_scale)], estimators)
         errors, failures = _held_out(data, estimators, _splits(len(rows), folds, seed), y_scale)
     whole = pending.result()
-    cv_error, gap_se = _capped_error(errors)
+    cv_error, gap_se = _capped_error(errors, data.y[rows], data.precisions[rows])
     fitted = succeeded(whole.status[0])
     table = pd.DataFrame(
         {
@@ -127,10 +128,12 @@ def _errors(data: Observations, rows: np.ndarray, coef: np.ndarray) -> np.ndarra
     return np.abs(data.target[rows] - predicted) * np.sqrt(data.precisions[rows])
 
 
-def _capped_error(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _capped_error(
+    errors: np.ndarray, y: np.ndarray, precisions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each estimator's capped root mean square error, and the standard error of its gap."""
     errors = np.where(np.isnan(errors), np.inf, errors)
-    cap = CAP * np.median(errors, axis=1).min() / NORMAL_MAD
+    cap = CAP * _typical_error(errors, y * np.sqrt(np.median(precisions))) / NORMAL_MAD
     if np.isinf(cap):
         raise ValueError("every estimator failed on most folds; use more folds or fewer columns")
     losses = np.minimum(errors, cap) ** 2
@@ -138,3 +141,20 @@ def _capped_error(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     best = roots.argmin()
     loss_se = (losses - losses[best]).std(axis=1, ddof=1) / np.sqrt(losses.shape[1])
     return roots, loss_se / np.maximum(roots + roots[best], np.finfo(float).tiny)
+
+
+def _typical_error(errors: np.ndarray, y: np.ndarray) -> float:
+    """The best estimator's median error, in a way that ties cannot bring near zero.
+
+    Hitting y's commonest value, or any value exactly, says nothing about the size of the misses.
+    """
+    ordered = np.sort(y)
+    tie = _TIE * (ordered[-1 - len(y) // 10] - ordered[len(y) // 10])
+    starts = ordered[np.diff(ordered, prepend=-np.inf) > tie]
+    value = np.searchsorted(starts, y, side="right")
+    sizes = np.bincount(value)
+    usual = (value == sizes.argmax()) & (len(y) / 4 < sizes.max() < len(y))
+    misses = [row[row > tie] if np.median(row) <= tie else row for row in errors[:, ~usual]]
+    typical = min(np.median(row) if len(row) else tie for row in misses)
+    is_rounded = 1 < len(starts) <= len(y) / 2
+    return max(typical, np.median(np.diff(starts)) / 4 if is_rounded else 0)

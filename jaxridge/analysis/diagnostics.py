@@ -21,6 +21,7 @@ from jaxridge.estimators.solve import solve
 LOW_WEIGHT = 0.5  # a residual of about 2.6 scales, under Huber's loss and the bisquare alike
 HIGH_LEVERAGE = 2.0  # times the mean
 REMOTE = 1000  # robust spreads
+GAP = 30  # times as far out as the next row
 TRACE_POINTS = 60
 
 
@@ -53,9 +54,18 @@ def geometry(data: Observations, problem: Problem) -> Geometry:
 def remote_cells(data: Observations, solved: Solved) -> list[tuple[int, int]]:
     """The row and column of the farthest value that is absurdly far out, yet kept its weight."""
     distances = robust_distances(data.X)
-    distances[solved.base.weights[data.counts.cumsum() - 1] < LOW_WEIGHT] = 0
-    row, column = divmod(int(distances.argmax()), distances.shape[1])
-    return [(row, column)] if distances[row, column] > REMOTE else []
+    ignored = solved.base.weights[data.counts.cumsum() - 1] < LOW_WEIGHT
+    far = np.flatnonzero((distances > REMOTE).any(axis=0))
+    cells = [(row, j) for j in far for row in _stragglers(distances[:, j]) if not ignored[row]]
+    return [max(cells, key=lambda cell: distances[cell])] if cells else []
+
+
+def _stragglers(distances: np.ndarray) -> np.ndarray:
+    """The few remote rows beyond a wide gap. A long tail, such as a spline's, has no such gap."""
+    order = np.argsort(-distances)[: np.count_nonzero(distances) // 4 + 2]
+    outer, inner = distances[order[:-1]], distances[order[1:]]
+    gaps = np.flatnonzero((outer > REMOTE) & (outer > GAP * inner))
+    return order[: gaps.max(initial=-1) + 1]
 
 
 def standard_errors(solved: Solved) -> np.ndarray:

@@ -83,10 +83,7 @@ def observe(
 
     if model is None:
         encoder = Encoder(frame.columns, table.has_names, missing)
-        design = frame.to_numpy(dtype=float, na_value=np.nan)
-        gappy = [Values.of(frame[name]) for name in frame.columns[np.isnan(design).any(axis=0)]]
-        keep = _complete([*gappy, *vectors.values()], counted, frame.index, missing)
-        design = columns.require_finite(design[keep], frame.index[keep], frame.columns)
+        design, keep = _numeric_rows(frame, [*vectors.values()], counted, missing)
         offset = np.zeros(len(design))
     else:
         values = model.read(frame)
@@ -165,6 +162,18 @@ def _counted(vectors: dict[str, Values], index: pd.Index) -> np.ndarray:
     if not counted.any():
         raise ValueError("there are no rows with a weight above zero")
     return counted
+
+
+def _numeric_rows(
+    frame: pd.DataFrame, vectors: list[Values], counted: np.ndarray, missing: Missing
+) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of the complete rows of a table of numbers, and their mask."""
+    X = frame.to_numpy(dtype=float, na_value=np.nan)
+    finite = np.isfinite(X).all()  # the usual case, which one pass settles
+    gappy = [] if finite else [Values.of(frame[c]) for c in frame.columns[np.isnan(X).any(axis=0)]]
+    keep = _complete(gappy + vectors, counted, frame.index, missing)
+    X = X.copy() if keep.all() else X[keep]  # the caller may change their own
+    return X if finite else columns.require_finite(X, frame.index[keep], frame.columns), keep
 
 
 def _complete(

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import io
 import os
 import sys
 import warnings
@@ -27,6 +28,8 @@ def main() -> None:
     """Run the command line. A user's mistake is one line on standard error."""
     _keep_compiled_programs()
     _tune_interpreter()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

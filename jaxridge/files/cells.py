@@ -1,6 +1,7 @@
 """The cells of a saved table: tidy text, and numbers in either decimal convention."""
 
 import re
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -60,10 +61,10 @@ def parse_numbers(table: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
 
 
 def _is_stored_number(cells: pd.Series) -> np.ndarray:
-    # A spreadsheet's own numbers say nothing about how its text cells are written.
+    # A file's own numbers say nothing about how its text cells are written.
     if cells.dtype != object:
         return np.zeros(len(cells), dtype=bool)
-    return np.array([isinstance(cell, int | float) for cell in cells], dtype=bool)
+    return np.array([isinstance(cell, int | float | Decimal) for cell in cells], dtype=bool)
 
 
 def _settle_decimal_mark(text: pd.Series) -> str | None:

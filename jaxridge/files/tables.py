@@ -69,6 +69,8 @@ def _read_parquet(path: Path, layout: Layout) -> pd.DataFrame:
     metadata = require("pyarrow.parquet", "files").read_metadata(path)
     _check_size(path, metadata.num_rows * metadata.num_columns, MAX_CELLS, "cells")
     table = pd.read_parquet(path)
+    labels = [name for name in table.index.names if name is not None and name not in table]
+    table = table.reset_index(labels) if labels else table
     table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
     declared = table.select_dtypes("category")
     parsed = parse_numbers(table.drop(columns=declared.columns), layout.decimal)

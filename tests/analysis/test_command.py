@@ -1,5 +1,6 @@
 """`jaxridge fit` and the command line's shell."""
 
+import io
 import json
 import os
 import subprocess
@@ -74,6 +75,15 @@ def test_intervals_and_plots(run, tmp_path):
     assert term["lower"] < term["estimate"] < term["upper"]
     saved = {path.name: path.read_bytes()[1:4] for path in (tmp_path / "plots").iterdir()}
     assert saved == dict.fromkeys(["trace.png", "residuals.png", "coefficients.png"], b"PNG")
+
+
+def test_a_pipe_that_lacks_a_letter_still_gets_the_output(run, monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", write_through=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        status, *_ = run(csv().replace("x1", "Δé"), "--response", "y", "--estimator", "m")
+    assert status == 0
+    assert "\\u0394é" in pipe.buffer.getvalue().decode("cp1252")
 
 
 MISTAKES = {

@@ -65,17 +65,17 @@ class Expression:
             with np.errstate(all="ignore"):  # a NaN is reported afterwards, with its row
                 result = eval(compile(ast.fix_missing_locations(tree), "", "eval"), scope)
         except Exception as error:  # the user's code can raise anything
-            raise self._explained(error, frame) from error
+            raise self._explained(error, frame, learning) from error
         return replace(self._as_values(result, frame.index, run.gaps), inputs=inputs)
 
-    def _explained(self, error: Exception, frame: pd.DataFrame) -> ValueError:
+    def _explained(self, error: Exception, frame: pd.DataFrame, learning: bool) -> ValueError:
         if isinstance(error, NameError) and re.search(rf"\b{error.name}[(.]", self.code):
             hint = suggestion(error.name, FUNCTIONS, "NumPy's are there, as in np.arctan(x)")
             return ValueError(f"in {self.name}: there is no function {error.name!r}; {hint}")
         if isinstance(error, NameError):
             require_columns(frame, [error.name])
         for alias, name in self.aliases.items():
-            if self.kinds[alias] is str and not self.code.startswith(tuple(DECLARING)):
+            if learning and self.kinds[alias] is str and not self.code.startswith(tuple(DECLARING)):
                 columns.reject_stray_words(frame[name])
         return ValueError(f"in {self.name}: {str(error).partition(chr(10))[0]}")
 
@@ -159,7 +159,7 @@ class _Run:
 
     def operand(self, value: Any) -> Any:
         """In arithmetic True is 1, as in R. NumPy would have True + True be True."""
-        if isinstance(value, pd.Series) and value.dtype == object:
+        if self.learning and isinstance(value, pd.Series) and value.dtype == object:
             columns.reject_stray_words(value)
         is_boolean = isinstance(value, pd.Series | np.ndarray) and value.dtype == bool
         return value.astype(float) if is_boolean else value

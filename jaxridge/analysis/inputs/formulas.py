@@ -26,6 +26,7 @@ _SPELLINGS = {
     r"%in%": "write a:b for a term, and I(g.isin(['a', 'b'])) for a test",
     r"%%|%/%": "write % or // inside I()",
     r"!(?!=)": "write I(flag == False)",
+    r"\(1 ?\|": "there are no random effects, so write C(g)",
     r"\$": "name the column alone",
     r"\bas\.(numeric|integer|double)\(": "write x.astype(float)",
     r"\bis\.na\(": "write x.isna()",
@@ -82,7 +83,7 @@ class _Masks:
 
     def variable(self, code: str) -> Variable:
         """A column, or an expression that has learned from the table."""
-        if code in self.columns:
+        if code in self.columns and not self.shown[code].startswith("Q("):
             return Column(self.columns[code])
         used = self.columns_in(code)
         runnable = _ALIAS.sub(lambda a: a[0] if a[0] in used else self.show(a[0]), code)

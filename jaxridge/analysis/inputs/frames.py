@@ -79,7 +79,7 @@ def _from_array(data: Any) -> Table:
 
 
 def _from_other_library(data: Any) -> Table:
-    import narwhals as nw  # arrays and pandas need not wait for it
+    import narwhals.stable.v2 as nw  # arrays and pandas need not wait for it
 
     def column(series: Any) -> Any:
         if series.dtype not in (nw.Categorical, nw.Enum):

@@ -31,6 +31,8 @@ def _declare(data: Any, contrasts: Any = None, *, levels: Any = None) -> Declare
 def _contrast_table(kind: Any, levels: pd.Index) -> pd.DataFrame:
     kind = kind() if inspect.isclass(kind) else kind
     if not isinstance(kind, contrasts.Contrasts):
+        if not isinstance(kind, dict) and np.ndim(kind) != 2:
+            raise ValueError("contrasts are a matrix, or one such as contr.sum or Treatment('a')")
         kind = contrasts.CustomContrasts(kind)
     table = kind.get_coding_matrix(list(levels))
     square = np.insert(table.to_numpy(dtype=float), 0, 1, axis=1)
@@ -49,7 +51,8 @@ def _on_finite_rows(transform: Callable[..., Any], size: str | None = None) -> C
         finite = np.isfinite(x).all(axis=tuple(range(1, x.ndim)))
         width = given.get(size or "") or 1
         require_size(len(x), width)
-        if size == "degree" and not _state and width >= len(np.unique(x[finite])):
+        orthogonal = size == "degree" and not given.get("raw")
+        if orthogonal and not _state and width >= len(np.unique(x[finite])):
             raise ValueError("the degree must be below the number of different values")
         found = as_columns(transform(x[finite], *args, _state=_state, **options))
         table = pd.DataFrame(dict(found)) if isinstance(found, dict) else pd.Series(found)
@@ -65,10 +68,13 @@ def _b_spline(x: np.ndarray, df: Any = None, knots: Any = None, *args: Any, **op
 
 def _natural_spline(x: np.ndarray, df: int = 1, knots: Any = None, *, _state: Any) -> Any:
     """The curves of R's `ns`, in another basis: each column is the height at one knot."""
-    if knots is None and not _state:
-        knots = np.quantile(x, np.arange(1, df) / df)
-    inner = np.sort(np.ravel([] if knots is None else knots))
-    return dict(enumerate(list(TRANSFORMS["cr"](x, knots=inner, _state=_state).values())[1:], 1))
+    if not _state:
+        inner = np.quantile(x, np.arange(1, df) / df) if knots is None else np.ravel(knots)
+        _state |= {"inner": np.sort(inner), "ends": (x.min(), x.max()), "spline": {}}
+    if not len(_state["inner"]):
+        return (x - _state["ends"][0]) / np.ptp(_state["ends"])
+    heights = TRANSFORMS["cr"](x, knots=_state["inner"], _state=_state["spline"])
+    return dict(enumerate(list(heights.values())[1:], 1))
 
 
 def _lag(x: Any, k: int = 1, *, offset: int | None = None) -> pd.Series:
