@@ -56,7 +56,9 @@ def remote_cells(data: Observations, solved: Solved) -> list[tuple[int, int]]:
     distances = robust_distances(data.X)
     ignored = solved.base.weights[data.counts.cumsum() - 1] < LOW_WEIGHT
     far = np.flatnonzero((distances > REMOTE).any(axis=0))
-    cells = [(row, j) for j in far for row in _stragglers(distances[:, j]) if not ignored[row]]
+    cells = [
+        (row, j) for j in far.tolist() for row in _stragglers(distances[:, j]) if not ignored[row]
+    ]
     return [max(cells, key=lambda cell: distances[cell])] if cells else []
 
 
