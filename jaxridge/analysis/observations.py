@@ -160,7 +160,7 @@ def _counted(vectors: dict[str, Values], index: pd.Index) -> np.ndarray:
             raise ValueError(f"{role} has a negative value in row {index[weights < 0][0]}")
         counted &= weights != 0
     if not counted.any():
-        raise ValueError("there are no rows with a weight above zero")
+        raise ValueError("every weight is zero" if len(index) else "the table has no rows")
     return counted
 
 

@@ -10,7 +10,9 @@ import pandas as pd
 from jaxridge.analysis.inputs.frames import require_columns
 
 _COUNTERS = {"#", "id", "index", "obs", "row", "unnamed:0"}
-_QUANTITY = r"\W*[0-9][0-9., ]*[^0-9]*"  # 12 kg and $5 are numbers to mend, not labels
+# 12 kg and $5 are numbers to mend, not labels; 31.01.2024 is a date.
+_QUANTITY = r"\W*[0-9][0-9., ]*[^0-9]*"
+_DATE = r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{2,4}"
 
 
 def find_column(table: pd.DataFrame, typed: str) -> str:
@@ -45,7 +47,8 @@ def _is_labels(column: pd.Series) -> bool:
         return text.is_unique and bool((text % 1 == 0).all())
     if pd.api.types.infer_dtype(text) != "string" or len(text) < 3:
         return False
-    return text.is_unique and text.str.fullmatch(_QUANTITY).mean() < 0.5
+    quantities = text.str.fullmatch(_QUANTITY) & ~text.str.fullmatch(_DATE)
+    return text.is_unique and quantities.mean() < 0.5
 
 
 def _matches(table: pd.DataFrame, typed: str) -> list[str]:

@@ -59,6 +59,13 @@ def test_an_untidy_file_gives_the_clean_fit_as_json(run, choice):
     assert err == (labels if "--response" in choice else "")
 
 
+@pytest.mark.parametrize("date", ["2024-01-{:02}", "{:02}.01.2024"])
+def test_a_column_of_dates_labels_the_rows(run, date):
+    dated = csv(FRAME.assign(day=(FRAME.index + 1).map(date.format)))
+    status, _, err = run(dated, "--response", "y", "--estimator", "m")
+    assert (status, err) == (0, "warning: column 'day' holds row labels, and is left out\n")
+
+
 def test_weights_exclusions_and_missing_values(run):
     frame = FRAME.assign(w=np.linspace(1, 2, 30), other=1.5, ID=range(30))
     text = csv(frame) + "1,2,,4,5,6,7,99\n"

@@ -47,6 +47,7 @@ FORMS = {
     "polars": (pl.from_pandas(X), pl.from_pandas(Y)),
     "polars beside a labelled y": (pl.from_pandas(X), Y.set_axis(Y.index + 5)),
     "arrow": (pa.table(X), pa.array(Y)),
+    "arrow with pandas' row labels": (pa.table(X.set_axis(X.index**2)), Y),
     "a dict of arrow and polars": ({**dict(X), "x1": pa.array(X.x1), "x2": pl.Series(X.x2)}, Y),
     "decimals": (pa.table(X.map(lambda v: Decimal(str(v)))), Y.map(lambda v: Decimal(str(v)))),
     "records": (X.to_dict("records"), Y),
@@ -102,6 +103,17 @@ def test_levels_that_are_mostly_numbers_can_be_declared():
     with pytest.raises(ValueError, match=r"correct it.*C\(cylinders\)"):
         observe(cars, "y")
     assert observe("y ~ C(cylinders)", data=cars).X.shape == (30, 5)
+
+
+def test_a_nested_column_matters_only_if_it_is_used():
+    table = pl.from_pandas(TOBACCO).with_columns(tags=pl.Series(np.eye(30)))
+    assert observe("y ~ . - tags", data=table).X.shape == (30, 4)
+    with pytest.raises(ValueError, match="'tags' holds lists"):
+        observe(table, "y")
+
+
+def test_a_small_table_may_have_nearly_as_many_levels_as_rows():
+    assert observe({"g": [*"aabbc"], "y": Y[:5]}, "y").X.shape == (5, 2)
 
 
 def test_arrays_and_numeric_frames_need_no_table_library():

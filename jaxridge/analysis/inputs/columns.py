@@ -1,7 +1,6 @@
 """What a column holds: numbers, categories, or numbers that only look like categories."""
 
 import unicodedata
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from jaxridge.files.cells import is_number
 
 MAX_LEVELS = 1_000
+_FEW_LEVELS = 10
 _NUMBER_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIME_OBJECTS = {"date", "datetime", "time", "timedelta", "period"}
 
@@ -61,6 +61,8 @@ def levels(column: pd.Series, declared: bool) -> pd.Index:
     """The levels of a column without gaps. Unless `declared`, text must look like categories."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         found = column.cat.remove_unused_categories().cat.categories
+    elif not pd.api.types.is_hashable(column.iloc[0]):
+        raise ValueError(f"column {column.name!r} holds lists or records: give each cell one value")
     else:
         found = pd.Index(sorted(column.unique(), key=None if holds_numbers(column) else str))
         if not declared:
@@ -79,9 +81,11 @@ def level_codes(column: pd.Series, known: pd.Index) -> np.ndarray:
 
 
 def _spelling(level: Any) -> str:
-    if isinstance(level, Real) and not isinstance(level, int):
-        return str(np.float32(level) if np.float32(level) == level else level).removesuffix(".0")
-    return str(level)
+    if not isinstance(level, float | np.floating):
+        return str(level)
+    if level.is_integer():
+        return str(int(level))
+    return str(np.float32(level) if float(np.float32(level)) == level else level)  # 0.1 in 32 bits
 
 
 def reject_stray_words(column: pd.Series) -> None:
@@ -108,7 +112,7 @@ def _reject_lookalikes(column: pd.Series, found: pd.Index) -> None:
             f"numbers; {_declare(column)}"
         )
     reject_stray_words(column)
-    if len(found) > max(2, len(column) / 2):
+    if len(found) > max(_FEW_LEVELS, len(column) / 2) or len(found) == len(column) > 2:
         raise ValueError(
             f"column {column.name!r} has {len(found)} different texts in {len(column)} rows, "
             f"such as {found[0]!r}, so it looks like row labels: leave it out (--exclude); "

@@ -9,6 +9,7 @@ import pandas as pd
 from jaxridge.spelling import listed, suggestion
 
 MAX_DESIGN_CELLS = 200_000_000
+_ROW_LABELS = "__index_level_"  # the columns in which Arrow keeps a pandas index that has no name
 
 
 class Table(NamedTuple):
@@ -26,6 +27,8 @@ def as_table(data: Any) -> Table:
     if isinstance(data, pd.Series):
         name = "x1" if data.name is None else data.name
         return Table(_plain(data.to_frame(name)), data.name is not None, has_index=True)
+    if isinstance(data, pd.Categorical):
+        return Table(pd.DataFrame({"x1": data}), has_names=False)
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if hasattr(data, "toarray"):  # SciPy's sparse matrices
@@ -49,7 +52,7 @@ def _plain(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _from_mapping(data: Mapping[Any, Any]) -> Table:
     def column(values: Any) -> Any:
-        if isinstance(values, pd.Series | pd.Categorical) or pd.api.types.is_scalar(values):
+        if isinstance(values, pd.Series) or pd.api.types.is_scalar(values):
             return values
         if isinstance(values, Mapping):
             return pd.Series(values)
@@ -82,6 +85,8 @@ def _from_other_library(data: Any) -> Table:
     import narwhals.stable.v2 as nw  # arrays and pandas need not wait for it
 
     def column(series: Any) -> Any:
+        if series.dtype.is_nested():
+            return pd.Series(series.to_list(), dtype=object)
         if series.dtype not in (nw.Categorical, nw.Enum):
             return series.to_numpy()
         if series.dtype == nw.Categorical and series.implementation.is_polars():
@@ -98,7 +103,10 @@ def _from_other_library(data: Any) -> Table:
         table = nw.from_arrow(data, backend="pyarrow")
     if not isinstance(table, nw.DataFrame):
         return _from_array(data)
-    return Table(pd.DataFrame({s.name: column(s) for s in table.iter_columns()}), has_names=True)
+    columns = {
+        s.name: column(s) for s in table.iter_columns() if not s.name.startswith(_ROW_LABELS)
+    }
+    return Table(pd.DataFrame(columns), has_names=True)
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
