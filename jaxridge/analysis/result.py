@@ -166,6 +166,8 @@ class Fit:
                 f"row {self._data.index[row]}, column {names[column]!r} is so far from the other "
                 "rows that it steers the fit; check that it is real"
             )
+        if empty := [term for term, at in self._data.encoder.terms.items() if not at]:
+            found.append(f"a factor with one level is constant, and is left out: {listed(empty)}")
         if problem.constant.any():
             found.append(f"constant columns get the slope 0: {listed(names[problem.constant])}")
         if problem.dependent.any() and not problem.saturated:

@@ -22,6 +22,8 @@ _HEAD_ROWS = 200
 _HEAD_CHARACTERS = 2_000_000
 _SEPARATORS = "\t;|,"  # the comma comes last, because it is also a decimal mark
 _SUMMARY_LABEL = r"(?i)(?:(?:grand )?totals?|sum|mean|average):?"
+# Before 3.1, pandas counts leading zeros among the 17 digits that it reads.
+_EVERY_DIGIT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,7 @@ def _read_delimited(path: Path, layout: Layout) -> pd.DataFrame:
                 # Beside another separator, 1.234 must stay text until the mark is known.
                 dtype=None if decimal or sep == "," else "str",
                 low_memory=False,
+                **_EVERY_DIGIT,
             )
     except (UnicodeError, LookupError) as error:
         raise ValueError(

@@ -112,6 +112,11 @@ def test_a_nested_column_matters_only_if_it_is_used():
         observe(table, "y")
 
 
+def test_a_factor_with_one_level_is_left_out():
+    with pytest.warns(UserWarning, match="is constant, and is left out: site"):
+        assert fit(X.assign(site="north"), Y, "M").coef.index.equals(X.columns)
+
+
 def test_a_small_table_may_have_nearly_as_many_levels_as_rows():
     assert observe({"g": [*"aabbc"], "y": Y[:5]}, "y").X.shape == (5, 2)
 

@@ -87,10 +87,12 @@ def _from_other_library(data: Any) -> Table:
     def column(series: Any) -> Any:
         if series.dtype.is_nested():
             return pd.Series(series.to_list(), dtype=object)
-        if series.dtype not in (nw.Categorical, nw.Enum):
+        if series.dtype == nw.Enum:
+            return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
+        if series.dtype != nw.Categorical:
             return series.to_numpy()
-        if series.dtype == nw.Categorical and series.implementation.is_polars():
-            return pd.Categorical(series.to_list())  # polars keeps no order of levels
+        if series.implementation.is_polars():  # which keeps no order of levels
+            return pd.Categorical(series.to_list())
         levels = series.cat.get_categories().to_list()
         return pd.Categorical(series.to_list(), levels, ordered=nw.is_ordered_categorical(series))
 

@@ -1,6 +1,5 @@
 """One variable of a model: its values in a table, and the columns that stand for them."""
 
-import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -137,8 +136,6 @@ def _factor(values: Values) -> Coding:
     if declaration.order is not None:
         order = pd.Index(declaration.order)
         levels = order[np.unique(_codes(values, order, "is not among the given levels"))]
-    if len(levels) == 1:
-        warnings.warn(f"column {name!r} is constant, and is left out", stacklevel=2)
     if declaration.contrasts is None or len(levels) == 1:
         contrasts, suffixes = np.eye(len(levels))[:, 1:], [f"[T.{level}]" for level in levels[1:]]
     else:
