@@ -17,6 +17,7 @@ from .estimators.canonical import Canonical as Canonical
 from .estimators.catalogue import CATALOGUE as CATALOGUE
 from .estimators.comparators import COMPARATORS as COMPARATORS
 from .estimators.estimator import Estimator as Estimator
+from .estimators.external import External as External
 from .estimators.families import FAMILIES as FAMILIES
 from .estimators.paper import PAPER_ESTIMATORS as PAPER_ESTIMATORS
 from .estimators.shrink import Solution as Solution
@@ -28,6 +29,8 @@ from .study.designs.cell import Cell as Cell
 from .study.designs.data import replay as replay
 from .study.designs.data import simulate as simulate
 from .study.designs.design import Design as Design
+from .study.measuring.measures import Measure as Measure
+from .study.measuring.replication import Replication as Replication
 from .study.paper.example import paper_example as paper_example
 from .study.results import Study as Study
 from .study.sweep import load_study as load_study

@@ -38,17 +38,18 @@ def sweep(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the cells on.")
     ] = None,
 ) -> None:
-    """Run the simulation study that a TOML file describes. After an interruption, run it again."""
+    """Run the simulation study that a TOML file describes. Run again, it does only what is new."""
     from jaxridge.extras import require
-    from jaxridge.study.design_file import read_design
+    from jaxridge.study.design_file import read_sweep
+    from jaxridge.study.sweep import load_study
     from jaxridge.study.sweep import sweep as run
 
     out = out or Path("results", design.stem)
-    cells, estimators = read_design(design)
+    cells, estimators, options = read_sweep(design)
     cluster = require("distributed", "dask").Client if scheduler else contextlib.nullcontext
     with cluster(scheduler or None) as client:
-        study = run(cells, estimators, out=out, client=client, progress=True)
-    study.write(out)
+        study = run(cells, estimators, out=out, client=client, progress=True, **options)
+    load_study(out).write(out, replace=True)  # with all that earlier sweeps saved there
     _print_ranking(study)
     print(f"\nWrote results.csv, tables.tex and tables.md to {out}")
 
@@ -71,6 +72,8 @@ def estimators() -> None:
 
 def _print_ranking(study: "Study") -> None:
     ranking = study.ranking()
+    if not ranking.unreliable.any():
+        ranking = ranking.drop(columns="unreliable")
     failures = study.wide("failures").sum()
     print(
         f"{len(study.cells):,} cells, {study.design.replications:,} replications each. "
@@ -80,5 +83,8 @@ def _print_ranking(study: "Study") -> None:
     print(shown.to_string(float_format="{:,.2f}".format, na_rep="-"))
     if len(ranking) > RANKS_SHOWN:
         print(f"and {len(ranking) - RANKS_SHOWN} more")
-    if beaten := study.standings.zero_wins.sum():
-        print(f"\nGuessing zero beats every estimator in {beaten} of {len(study.cells)} cells.")
+    scores = study.scores()
+    if beaten := (scores.standings.zero_wins & scores.distinct).sum():
+        print(
+            f"\nGuessing zero beats every estimator in {beaten} of {scores.distinct.sum()} cells."
+        )

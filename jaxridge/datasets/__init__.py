@@ -34,6 +34,16 @@ def stackloss() -> pd.DataFrame:
     return _load("stackloss.csv")
 
 
+def cement() -> pd.DataFrame:
+    """Hald's data: four compounds (`x1` to `x4`, in %) of 13 cements, and the heat evolved (`y`).
+
+    H. Woods, H. H. Steinour and H. R. Starke (1932), "Effect of Composition of Portland Cement on
+    Heat Evolved during Hardening", *Industrial and Engineering Chemistry* 24, 1207-1214; made known
+    by A. Hald, *Statistical Theory with Engineering Applications*. The rows equal `MASS::cement`.
+    """
+    return _load("cement.csv")
+
+
 def _load(name: str) -> pd.DataFrame:
     with resources.files(__name__).joinpath(name).open("rb") as file:
         return pd.read_csv(file)

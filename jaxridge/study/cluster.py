@@ -1,42 +1,48 @@
-"""Running cells on a Dask cluster."""
+"""Running launches on a Dask cluster."""
 
-from collections.abc import Generator, Mapping, Sequence
+import collections
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
+import cloudpickle
+import joblib
 
-from jaxridge.extras import require
-from jaxridge.study.designs.cell import Cell
-from jaxridge.study.launches import Program, finished_cells, launches, run
-from jaxridge.study.storage import device_name, versions
-from jaxridge.study.sums import Sums
+from jaxridge.study.designs.streams import fixed_settings
+from jaxridge.study.launches import CPU_LAUNCH, Need, Result, launches, run
+from jaxridge.study.storage.files import versions
+
+QUEUED = 4  # launches for each of the cluster's threads: results must not pile up in memory
 
 
-def run_on_cluster(
-    client: Any, cells: Sequence[Cell], programs: Mapping[tuple[int, int], Program]
-) -> Generator[tuple[Cell, Sums, str], None, None]:
-    """Each cell with its sums and its device, as they finish. Dask reruns a lost worker's cells."""
-    distributed = require("distributed", "dask")
-    expected = versions()
-    futures = {
-        client.submit(_run_cell, cell, programs[cell.n, cell.p], expected, pure=False): cell
-        for cell in cells
-    }
+def run_on_cluster(client: Any, needs: Sequence[Need]) -> Iterator[list[Result]]:
+    """The results of each launch, in order. Dask reruns those of a worker that is lost."""
+    pending: collections.deque[Any] = collections.deque()
+
+    def oldest() -> list[Result]:
+        (cell,), future = pending[0]
+        results = [Result(cell, *parts) for parts in future.result()]
+        pending.popleft()
+        return results
+
     try:
-        for future in distributed.as_completed(futures, loop=client.loop):
-            sums, device = future.result()
-            yield futures.pop(future), sums, device
+        for launch in launches(needs, CPU_LAUNCH):
+            sent = client.submit(_run, cloudpickle.dumps(launch), versions(), pure=False)
+            pending.append((launch.cells, sent))
+            while len(pending) > QUEUED * max(2, sum(client.nthreads().values())):
+                yield oldest()
+        while pending:
+            yield oldest()
     finally:
-        if futures:
-            client.cancel(list(futures))
+        if pending:
+            client.cancel([future for _, future in pending])
 
 
-def _run_cell(cell: Cell, program: Program, expected: dict[str, str]) -> tuple[Sums, str]:
+def _run(parcel: bytes, expected: dict[str, str]) -> list[Any]:
     if versions() != expected:
         raise ValueError(
             f"a worker has {versions()} but this process {expected}; their draws could differ, so "
             "install the same versions on both"
         )
-    with jax.enable_x64(True):
-        ((_, sums),) = finished_cells(map(run, launches((cell,), program)))
-    return sums, device_name()
+    # Unpacked by Dask, the JAX arrays that a rule closes over would become float32.
+    with fixed_settings(), joblib.parallel_config("sequential"):
+        return [result[1:] for result in run(cloudpickle.loads(parcel))]

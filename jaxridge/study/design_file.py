@@ -14,18 +14,23 @@ from jaxridge.estimators.paper import PAPER_ESTIMATORS
 from jaxridge.files.tables import read_table
 from jaxridge.study.designs.design import Design
 from jaxridge.study.designs.levels import blaming, one_of
-from jaxridge.study.yardsticks import entrants
+from jaxridge.study.entrants import entrants
 
-_KEYS = ("estimators", *(field.name for field in dataclasses.fields(Design)))
+_KEYS = ("estimators", "measures", "keep", *(field.name for field in dataclasses.fields(Design)))
 _GROUPS = {"paper": PAPER_ESTIMATORS, "comparators": COMPARATORS, "families": FAMILIES}
 
 
 def read_design(path: str | os.PathLike[str]) -> tuple[Design, tuple[Any, ...]]:
-    """The design and the estimators in a TOML file, whose keys are `Design`'s and `estimators`.
+    """The design and the estimators in a TOML file, whose keys are `Design`'s and `sweep`'s.
 
-    Predictors can be "FILE.csv". An estimator or a generator can be "FILE.py:NAME", which runs
-    that file. Both are looked for beside the TOML file.
+    Predictors can be "FILE.csv". An estimator, generator, error law or measure can be
+    "FILE.py:NAME", which runs that file. Both are looked for beside the TOML file.
     """
+    return read_sweep(path)[:2]
+
+
+def read_sweep(path: str | os.PathLike[str]) -> tuple[Design, tuple[Any, ...], dict[str, Any]]:
+    """As `read_design`, and the file's `measures` and `keep`, as options of `sweep`."""
     path = Path(path)
     run_once = functools.cache(lambda file: runpy.run_path(str(path.parent / file)))
 
@@ -42,6 +47,9 @@ def read_design(path: str | os.PathLike[str]) -> tuple[Design, tuple[Any, ...]]:
             raise ValueError(f"estimators must be names in quotes, not {entry!r}")
         return from_python(entry) if ".py" in entry else _GROUPS.get(entry.lower(), entry)
 
+    def name_or_function(entry: Any) -> Any:
+        return from_python(entry) if isinstance(entry, str) and ".py" in entry else entry
+
     def predictors(entry: Any) -> Any:
         is_file = isinstance(entry, str) and entry.lower().endswith(".csv")
         return read_table(path.parent / entry) if is_file else entry
@@ -51,12 +59,19 @@ def read_design(path: str | os.PathLike[str]) -> tuple[Design, tuple[Any, ...]]:
         for key in settings:
             one_of("key", key, _KEYS)
         named = _listed(settings.pop("estimators", "paper"))
-        for key, load in (("generator", from_python), ("predictors", predictors)):
+        loaders = dict.fromkeys(("errors", "measures"), name_or_function)
+        for key, load in (loaders | {"generator": from_python, "predictors": predictors}).items():
             if key in settings:
                 settings[key] = [load(entry) for entry in _listed(settings[key])]
-        return Design(**settings), entrants([e for n in named for e in entrants(estimators(n))])
+        options: dict[str, Any] = {
+            key: settings.pop(key) for key in ("measures", "keep") if key in settings
+        }
+        found = entrants([e for name in named for e in entrants(estimators(name))])
+        return Design(**settings), found, options
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from error
+    except RecursionError:
+        raise ValueError(f"{path}: it is nested too deeply to be a design") from None
 
 
 def _listed(value: Any) -> list[Any]:

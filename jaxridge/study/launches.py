@@ -1,28 +1,35 @@
-"""Cutting cells into launches: each generates, fits and sums its replications on one device."""
+"""Cutting cells into launches, each of which draws, fits and measures on one device.
 
-import dataclasses
-import functools
-import itertools
+The three steps are separate programs. Drawing depends on the shape alone, and measuring on p and
+the number of estimators, so editing a rule compiles neither again.
+"""
+
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from jaxridge.engine.linalg import on_gpu
 from jaxridge.running.batch import run_in_parallel
+from jaxridge.study.designs import data
 from jaxridge.study.designs.cell import Cell
-from jaxridge.study.designs.data import Draws, draw, shared_predictors
-from jaxridge.study.sums import Sums, add_blocks, sum_block
-from jaxridge.study.yardsticks import fit_knowing
+from jaxridge.study.designs.data import Draws, draw
+from jaxridge.study.designs.streams import fixed_settings
+from jaxridge.study.entrants import options
+from jaxridge.study.measuring.meter import Fits, measure_fits
+from jaxridge.study.measuring.replication import OF_TEST, numeric_levels
+from jaxridge.study.measuring.summaries import Piece, Totals
+from jaxridge.study.task import Task, as_seen, fit_on_host, fit_oracles, fit_plan
+
+Item = TypeVar("Item")
 
 
 class LaunchSize(NamedTuple):
-    """The most that one launch takes on."""
+    """The most that one launch takes on. The cores have no say, so they change no number."""
 
     cells: int  # that share an X
     replications: int  # of each cell
@@ -32,67 +39,57 @@ class LaunchSize(NamedTuple):
 CPU_LAUNCH = LaunchSize(cells=1, replications=5_000, numbers=2_000_000)
 GPU_LAUNCH = LaunchSize(cells=12, replications=5_000, numbers=10_000_000)
 
-# Replications are summed in blocks that depend on the cell alone, whatever the launch size.
-BLOCK_REPLICATIONS = 100
-BLOCK_NUMBERS = 2_000_000
 
+class Need(NamedTuple):
+    """A cell's replications from number `start` on, for the task's entrants."""
 
-@dataclasses.dataclass(frozen=True)
-class Program:
-    """Estimators as a static argument of jit, compared by what they compute and not by identity."""
-
-    estimators: tuple[Any, ...] = dataclasses.field(compare=False)
-    key: tuple[str, ...]
+    cell: Cell
+    task: Task
+    start: int = 0
 
 
 class Launch(NamedTuple):
     """Replications `start` to `start + size - 1` of cells that share their X."""
 
     cells: tuple[Cell, ...]
-    program: Program
+    task: Task
     start: int
     size: int
 
 
-def launch_size() -> LaunchSize:
-    """The size that suits this machine."""
-    return GPU_LAUNCH if on_gpu() else CPU_LAUNCH
+class Result(NamedTuple):
+    """What a launch measured in one cell, and why any entrant failed there."""
+
+    cell: Cell
+    piece: Piece
+    troubles: dict[str, str]
 
 
-def launches(cells: tuple[Cell, ...], program: Program) -> Iterator[Launch]:
-    """Launches of equal size that cover a group. The last may run past the replications wanted."""
-    cell, size = cells[0], launch_size()
-    block = _block(cell)
-    numbers = max(_numbers(cell), len(program.estimators) * cell.p)
-    most_blocks = max(1, min(size.replications, size.numbers // numbers) // block)
-    blocks = math.ceil(cell.replications / block)
-    count = block * math.ceil(blocks / math.ceil(blocks / most_blocks))
-    for start in range(0, cell.replications, count):
-        yield Launch(cells, program, start, count)
+def launches(needs: Iterable[Need], size: LaunchSize) -> Iterator[Launch]:
+    """Launches that meet the needs. A cell's come in order; its last may run past the end."""
+    alike = _split(needs, lambda n: (n.task, n.start, _columns_seen(n.cell)))
+    for group in alike:
+        cell, task, start = group[0]
+        own = cell.p + 1 if data.has_own_predictors(cell) else 1
+        numbers = max(max(cell.n, cell.p) * own, len(task.names) * cell.p)
+        count = cell.replications - start
+        count = math.ceil(count / math.ceil(count / _most(size, numbers)))
+        for first in range(0, len(group), size.cells):
+            cells = tuple(need.cell for need in group[first : first + size.cells])
+            yield from (
+                Launch(cells, task, s, count) for s in range(start, cell.replications, count)
+            )
 
 
-def run(launch: Launch) -> list[tuple[Cell, Sums]]:
-    """Each cell's sums for every block of the launch. Call it with 64-bit floats enabled."""
-    cells, program, start, count = launch
-    draws = [draw(cell, start, count) for cell in cells]
-    wanted = (start + np.arange(count) < cells[0].replications).reshape(-1, _block(cells[0]))
-    sums = jax.device_get(_fit_and_sum(program, draws, wanted))
-    return [(cell, Sums(*(part[i] for part in sums))) for i, cell in enumerate(cells)]
+def run_here(needs: Sequence[Need]) -> Iterator[list[Result]]:
+    """Run launches on every core or device, and yield their results in order."""
 
-
-def run_all(
-    cells: Iterable[Cell], programs: Mapping[tuple[int, int], Program]
-) -> Iterator[list[tuple[Cell, Sums]]]:
-    """Run the cells on every core or device, with the program for each one's n and p."""
-
-    def queue(shape: tuple[int, int], alike: list[Cell]) -> Iterator[Launch]:
-        return (launch for group in _groups(alike) for launch in launches(group, programs[shape]))
-
-    def run_first(queue: Iterator[Launch]) -> list[tuple[Cell, Sums]]:
-        with jax.enable_x64(True), jax.default_device(jax.local_devices()[0]):
+    def run_first(queue: Iterator[Launch]) -> list[Result]:
+        with jax.default_device(jax.local_devices()[0]):
             return run(next(queue))
 
-    queues = list(itertools.starmap(queue, _split(cells, lambda cell: (cell.n, cell.p)).items()))
+    size = GPU_LAUNCH if on_gpu() else CPU_LAUNCH
+    queues = [launches(part, size) for part in _split(needs, lambda n: (n.cell.n, n.cell.columns))]
     # Each shape's first launch runs ahead, so that no core waits while it compiles. A single
     # thread does them all, because every thread that compiles keeps hundreds of megabytes.
     ahead = ThreadPoolExecutor(1)
@@ -102,54 +99,76 @@ def run_all(
             yield from run_in_parallel(run, rest)
     finally:
         ahead.shutdown(cancel_futures=True)
+        data.forget_draws()
 
 
-def finished_cells(results: Iterable[list[tuple[Cell, Sums]]]) -> Iterator[tuple[Cell, Sums]]:
-    """Add up the results of launches, given in order, and yield each cell once it is complete."""
-    totals: dict[Cell, Sums] = {}
-    for cell, blocks in itertools.chain.from_iterable(results):
-        totals[cell] = add_blocks(totals.get(cell), blocks)
-        if totals[cell].replications == cell.replications:
-            yield cell, totals.pop(cell)
+def run(launch: Launch) -> list[Result]:
+    """Draw, fit and measure."""
+    cells, task, start, size = launch
+    wanted = min(size, cells[0].replications - start)
+    with fixed_settings():
+        draws = [draw(cell, (start, size)) for cell in cells]
+        X, lengths = as_seen(draws[0].X, cells[0])
+        fits, troubles = _fit(launch, X, lengths, draws, wanted)
+        meters = [(each.function, dict.fromkeys(each.reads)) for each in task.meters.values()]
+        measured = [
+            _measure(meters, fits, _read(launch, *one), lengths, i * size, wanted)
+            for i, one in enumerate(zip(cells, draws, strict=True))
+        ]
+    results = []
+    for cell, (values, totals) in zip(cells, jax.device_get(measured), strict=True):
+        named = {name: x[task.order, :wanted] for name, x in zip(task.meters, values, strict=True)}
+        piece = Piece(start, task.names, named, Totals(*(part[task.order] for part in totals)))
+        results.append(Result(cell, piece, troubles))
+    return results
 
 
-def _groups(cells: Iterable[Cell]) -> Iterator[tuple[Cell, ...]]:
-    """The cells, in groups that can go in one launch."""
-    size = launch_size().cells
-    for alike in _split(cells, shared_predictors).values():
-        yield from (tuple(alike[first : first + size]) for first in range(0, len(alike), size))
+def _fit(
+    launch: Launch, X: Any, lengths: Any, draws: list[Draws], wanted: int
+) -> tuple[list[Fits], dict[str, str]]:
+    (cell, *_), task, _, size = launch
+    Y = _joined([part.y for part in draws])
+    fits, troubles = [], dict[str, str]()
+    if task.plan is not None:
+        fits.append(_fit_plan(task.plan, X, Y, task.usual, task.detail))
+    if task.oracles:
+        beta, lengths = _joined([d.beta for d in draws]), 1.0 if lengths is None else lengths
+        fits.append(_fit_oracles(X, Y, beta, lengths, task.oracles, options(cell), task.detail))
+    if task.on_host:
+        rows = np.flatnonzero(np.arange(len(Y)) % size < wanted)
+        on_host, troubles = fit_on_host(task, X, Y, cell, rows)
+        fits.append(on_host)
+    return fits, troubles
 
 
-def _split(cells: Iterable[Cell], key: Callable[[Cell], Any]) -> dict[Any, list[Cell]]:
-    parts: dict[Any, list[Cell]] = {}
-    for cell in cells:
-        parts.setdefault(key(cell), []).append(cell)
-    return parts
+def _read(launch: Launch, cell: Cell, draws: Draws) -> dict[str, Any]:
+    """What the measures read of the data. Without X and y, their program serves every n."""
+    known = draws._asdict() | {"cell": numeric_levels(cell)}
+    if launch.task.reads & OF_TEST:
+        span = launch.start, launch.size
+        known["X_test"], known["y_test"] = data.draw_test_rows(cell, span, draws.beta)
+    return {name: x for name, x in known.items() if name in launch.task.reads}
 
 
-def _numbers(cell: Cell) -> int:
-    own_predictors = cell.redraw or cell.generator is not None
-    return max(cell.n, cell.p) * (cell.p + 1 if own_predictors else 1)
+def _joined(parts: list[jax.Array]) -> jax.Array:
+    return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
 
-def _block(cell: Cell) -> int:
-    return max(1, min(BLOCK_REPLICATIONS, cell.replications, BLOCK_NUMBERS // _numbers(cell)))
+def _columns_seen(cell: Cell) -> object:
+    return data.shared_predictors(cell), cell.scaling
 
 
-@functools.partial(jax.jit, static_argnames="program")
-def _fit_and_sum(program: Program, draws: list[Draws], wanted: Array) -> Sums:
-    X, _, _, gram = draws[0]
-    y = jnp.concatenate([part.y for part in draws])
-    beta = jnp.concatenate([part.beta for part in draws])
-    axis = 0 if X.ndim == 3 else None
-    fit = functools.partial(fit_knowing, estimators=program.estimators)
-    coef, status = jax.vmap(fit, (axis, 0, 0))(X, y, beta)
+def _most(size: LaunchSize, numbers: int) -> int:
+    return max(1, min(size.replications, size.numbers // numbers))
 
-    def in_blocks(values: Array) -> Array:
-        return values.reshape(-1, wanted.shape[1], *values.shape[1:])
 
-    blocks = [*map(in_blocks, (coef, status, beta)), jnp.tile(wanted, (len(draws), 1))]
-    blocks.append(in_blocks(gram) if axis == 0 else jnp.tile(gram, (len(blocks[0]), 1, 1)))
-    # A CPU takes the blocks one by one, so that each stays in its cache.
-    sums = jax.vmap(sum_block)(*blocks) if on_gpu() else lax.map(lambda b: sum_block(*b), blocks)
-    return jax.tree.map(lambda part: part.reshape(len(draws), -1, *part.shape[1:]), sums)
+def _split(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
+    parts: dict[Any, list[Item]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return list(parts.values())
+
+
+_fit_plan = jax.jit(fit_plan, static_argnames="detail")
+_fit_oracles = jax.jit(fit_oracles, static_argnames=("oracles", "how", "detail"))
+_measure = jax.jit(measure_fits)

@@ -1,40 +1,39 @@
 """Running a design."""
 
+import collections
 import contextlib
 import functools
-import hashlib
 import os
 import warnings
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
-from jaxridge.engine.tracing import trace_hash
 from jaxridge.estimators.paper import PAPER_ESTIMATORS
-from jaxridge.estimators.plan import fingerprint
-from jaxridge.study import storage
-from jaxridge.study.cluster import run_on_cluster
-from jaxridge.study.designs.cell import Cell, label
-from jaxridge.study.designs.data import forget_draws, generate
+from jaxridge.extras import require
+from jaxridge.study.cautions import cautions
+from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.design import Design
-from jaxridge.study.designs.levels import blaming
-from jaxridge.study.launches import Program, finished_cells, run_all
+from jaxridge.study.designs.own import check_randomness
+from jaxridge.study.designs.streams import fixed_settings
+from jaxridge.study.entrants import Field, is_yardstick, refusal
+from jaxridge.study.growth import Growth
+from jaxridge.study.launches import Need, Result, run_here
+from jaxridge.study.measuring.measures import Measure, chosen_measures
+from jaxridge.study.measuring.replication import kind_of
+from jaxridge.study.measuring.summaries import Summary, Tallies
 from jaxridge.study.results import Study
-from jaxridge.study.sums import Sums
-from jaxridge.study.yardsticks import Oracle, entrants, fit_knowing, is_fixed
-
-Shape = tuple[int, int]
+from jaxridge.study.storage import files, format1, pieces
+from jaxridge.study.storage.folder import Folder, Manifest
+from jaxridge.study.task import Task
 
 
 def sweep(
     design: Design,
     estimators: Any = PAPER_ESTIMATORS,
     *,
+    measures: Any = (),
+    keep: bool = False,
     out: str | os.PathLike[str] | None = None,
     client: Any = None,
     progress: bool = False,
@@ -43,99 +42,154 @@ def sweep(
 
     Args:
         design: The cells.
-        estimators: Names or `Estimator`s, and the yardsticks "zero", "oracle" and "oracle-M".
-        out: A folder in which each cell is saved as it finishes. The same call then resumes.
-        client: A `dask.distributed.Client`, to run the cells on its cluster.
+        estimators: Names, `Estimator`s and `External`s, functions from a cell to one of those, and
+            the yardsticks "zero", "oracle" and "oracle-M".
+        measures: More to measure than the MSE, its median and the prediction error: built-in
+            names, functions of a `Replication`, or `Measure`s.
+        keep: Whether to keep each replication's values, for `Study.records`.
+        out: A folder that saves the work as it is done. A later sweep does only what it lacks.
+        client: A `dask.distributed.Client`, to run on its cluster.
         progress: Whether to draw a progress bar on standard error.
     """
     if not isinstance(design, Design):
         raise TypeError(f"sweep needs a Design first, not {type(design).__name__}")
-    estimators = entrants(estimators)
-    shapes = list(dict.fromkeys((cell.n, cell.p) for cell in design.cells))
-    runner = _run_here if client is None else functools.partial(run_on_cluster, client)
-    with jax.enable_x64(True), contextlib.ExitStack() as stack:
-        programs = {shape: _program(estimators, *shape) for shape in shapes}
-        _check_generators(design.cells)
-        folder = None
+    if not isinstance(keep, bool):
+        raise ValueError(f"keep must be true or false, not {keep!r}")
+    measures = chosen_measures(measures, design.levels)
+    with fixed_settings(), contextlib.ExitStack() as stack:
+        field = Field(estimators, design.cells[0])
+        check_randomness(design.cells)
+        task_for = _tasks(field, measures)
+        needs = [Need(cell, task_for(cell, field.names)) for cell in design.cells]
+        growth = None
         if out is not None:
-            folder = stack.enter_context(storage.claim(out, _manifest(design, estimators, shapes)))
-        done = folder.read(design) if folder else {}
-        numbers = {cell: number for number, cell in enumerate(design.cells) if cell not in done}
-        bar = stack.enter_context(_progress_bar(progress))
-        task = bar.add_task("Cells", total=len(design.cells), completed=len(done))
-        results = stack.enter_context(contextlib.closing(runner(list(numbers), programs)))
-        for cell, sums, device in results:
-            if folder:
-                folder.write(numbers[cell], cell, sums, device)
-            done[cell] = sums
-            bar.advance(task)
-    return Study(design, tuple(estimator.name for estimator in estimators), done)
+            if keep:
+                require("pyarrow", "files")
+            about = {name: e.about for name, e in field.lineup(design.cells[0]).items()}
+            Path(out).mkdir(parents=True, exist_ok=True)
+            stack.enter_context(files.locked(Path(out)))
+            asked = Manifest(design, about, measures, keep, files.versions())
+            growth = Growth(Folder(out), asked, field)
+            needs = [
+                Need(cell, task_for(cell, names), start)
+                for cell in design.cells
+                for start, names in growth.missing(cell).items()
+            ]
+        troubles: dict[str, str] = {}
+        results = stack.enter_context(contextlib.closing(_results(needs, client, troubles)))
+        cells = (
+            _saved(results, needs, design, growth) if growth else _summed(results, measures, keep)
+        )
+        done = dict(_shown(cells, len(design.cells)) if progress else cells)
+        if growth and growth.whole.keep:
+            _write_records(growth.folder, growth.whole)
+    study = Study(design, field.names, measures, done)
+    for words in cautions(study, troubles, growth.damaged if growth else ()):
+        warnings.warn(words, stacklevel=2)
+    return study
 
 
 def load_study(path: str | os.PathLike[str]) -> Study:
-    """The study that `sweep` saved in a folder. It needs none of the rules, and runs no code."""
-    folder = storage.Folder(path)
-    done, wanted = folder.read(folder.design), len(folder.design.cells)
+    """All that sweeps have saved in a folder. It needs none of the rules, and runs no code."""
+    folder = Folder(path)
+    manifest = folder.manifest()
+    design, names = manifest.design, tuple(manifest.estimators)
+    if manifest.format == 1:
+        done = format1.read(folder.path, design, names)
+    else:
+        done = dict(_loaded(folder, manifest))
     if not done:
         raise ValueError(f"no cell in {path} is finished; run its sweep again")
-    if len(done) < wanted:
-        warnings.warn(f"only {len(done)} of {wanted} cells in {path} are finished", stacklevel=2)
-    return Study(folder.design, folder.estimators, done)
+    counts = ([figure.count for figure in cell.figures.values()] for cell in done.values())
+    finished = sum(min(map(min, each)) == design.replications for each in counts)
+    if finished < len(design.cells):
+        words = f"only {finished} of {len(design.cells)} cells in {path} are finished"
+        warnings.warn(words, stacklevel=2)
+    return Study(design, names, manifest.measures, done)
 
 
-def _run_here(
-    cells: Sequence[Cell], programs: Mapping[Shape, Program]
-) -> Generator[tuple[Cell, Sums, str], None, None]:
-    device = storage.device_name()
-    try:
-        for cell, sums in finished_cells(run_all(cells, programs)):
-            yield cell, sums, device
-    finally:
-        forget_draws()
+def _tasks(field: Field, measures: Sequence[Measure]) -> Callable[[Cell, Sequence[str]], Task]:
+    """A function from a cell and some entrants to their task, which like cells share."""
+    made: dict[Any, Task] = {}
+
+    def task_for(cell: Cell, names: Sequence[str]) -> Task:
+        lineup = field.lineup(cell)
+        entrants = tuple(lineup[name] for name in names)
+        key = kind_of(cell), *map(id, entrants)
+        if key not in made:
+            everyone = [e for e in lineup.values() if not is_yardstick(e.name)] or lineup.values()
+            if all(reasons := [refusal(entrant, cell) for entrant in everyone]):
+                raise ValueError(reasons[0])
+            made[key] = Task(entrants, measures, cell)
+        return made[key]
+
+    return task_for
 
 
-def _progress_bar(shown: bool) -> Progress:
+def _results(needs: Sequence[Need], client: Any, troubles: dict[str, str]) -> Any:
+    """Each result in turn. The first reason for each entrant's failures goes into `troubles`."""
+    run: Callable[[Sequence[Need]], Any] = run_here
+    if client is not None:
+        from jaxridge.study.cluster import run_on_cluster
+
+        run = functools.partial(run_on_cluster, client)
+    with contextlib.closing(run(needs)) as launched:
+        for results in launched:
+            for result in results:
+                troubles.update(result.troubles | troubles)
+                yield result
+
+
+def _summed(
+    results: Iterable[Result], measures: Sequence[Measure], keep: bool
+) -> Iterator[tuple[Cell, Summary]]:
+    """Each cell once it is complete."""
+    unfinished: dict[Cell, Tallies] = collections.defaultdict(lambda: Tallies(measures, keep))
+    for cell, piece, _ in results:
+        unfinished[cell].add(piece)
+        if piece.stop == cell.replications:
+            yield cell, unfinished.pop(cell).summary()
+
+
+def _saved(
+    results: Iterable[Result], needs: Sequence[Need], design: Design, growth: Growth
+) -> Iterator[tuple[Cell, Summary]]:
+    """As `_summed`, but by way of the folder, which may have had some of the pieces."""
+    waiting = collections.Counter(need.cell for need in needs)
+    yield from ((cell, growth.summary(cell)) for cell in design.cells if not waiting[cell])
+    for cell, piece, _ in results:
+        growth.save(cell, piece)
+        waiting[cell] -= piece.stop == cell.replications
+        if not waiting[cell]:
+            yield cell, growth.summary(cell)
+
+
+def _shown(cells: Iterable[Any], total: int) -> Iterator[Any]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    console = Console(stderr=True, quiet=not shown)
-    return Progress(*columns, console=console, disable=not shown, redirect_stdout=False)
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+        yield from bar.track(cells, total, description="Cells")
 
 
-def _program(estimators: tuple[Any, ...], n: int, p: int) -> Program:
-    if n <= p:  # Most estimators refuse this shape: hear of it before any cell has run.
-        X, y, beta = (jax.ShapeDtypeStruct(shape, float) for shape in ((n, p), (n,), (p,)))
-        jax.eval_shape(functools.partial(fit_knowing, estimators=estimators), X, y, beta)
-    key = tuple(e.name if is_fixed(e) else _fingerprint(e, n, p) for e in estimators)
-    return Program(estimators, key)
+def _loaded(folder: Folder, manifest: Manifest) -> Iterator[tuple[Cell, Summary]]:
+    names = tuple(manifest.estimators)
+    for cell in manifest.design.cells:
+        summary = pieces.summary(folder.pieces(cell), cell, names, manifest.measures, manifest.keep)
+        if summary.figures["mse"].count.any():
+            yield cell, summary
 
 
-def _fingerprint(entrant: Any, n: int, p: int) -> str:
-    told = entrant.knowing(jnp.zeros(p)) if isinstance(entrant, Oracle) else entrant
-    with blaming(f"the estimator {entrant.name!r}"):
-        return fingerprint(told, n, p)
-
-
-def _manifest(design: Design, estimators: Sequence[Any], shapes: list[Shape]) -> dict[str, Any]:
-    rules = [_digest(_fingerprint(e, *shape) for shape in shapes) for e in estimators]
-    generated = [cell for cell in design.cells if cell.generator is not None]
-    generators = _digest(map(_generator_fingerprint, generated)) if generated else None
-    return storage.describe(design, estimators, rules, generators)
-
-
-def _generator_fingerprint(cell: Cell) -> str:
-    return trace_hash(functools.partial(generate, cell), jax.random.key(0))
-
-
-def _digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
-
-
-def _check_generators(cells: Sequence[Cell]) -> None:
-    """Refuse randomness from outside JAX, which `vmap` would repeat in every replication."""
-    for cell in {cell.generator: cell for cell in cells if cell.generator is not None}.values():
-        first, again, other = (generate(cell, jax.random.key(seed)) for seed in (0, 0, 1))
-        same = functools.partial(np.allclose, rtol=1e-12, atol=0, equal_nan=True)
-        if not all(map(same, first, again)) or same(first.y, other.y):
-            raise ValueError(
-                f"the generator {label(cell.generator)!r} must draw all its random numbers from "
-                "its key, with jax.random"
+def _write_records(folder: Folder, manifest: Manifest) -> None:
+    """Everything in the folder as one Parquet file, a cell at a time."""
+    arrow, parquet = (require(name, "files") for name in ("pyarrow", "pyarrow.parquet"))
+    with files.replacing(folder.path / files.RECORDS) as file, contextlib.ExitStack() as stack:
+        writer = None
+        for cell, summary in _loaded(folder, manifest):
+            study = Study(
+                manifest.design, tuple(manifest.estimators), manifest.measures, {cell: summary}
             )
+            table = arrow.Table.from_pandas(study.records(), preserve_index=False)
+            writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
+            writer.write_table(table)

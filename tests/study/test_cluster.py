@@ -5,12 +5,15 @@ import os
 import signal
 
 import distributed
+import jax
+import jax.numpy as jnp
 import pandas as pd
 import pytest
 
 from jaxridge import Estimator, LeastSquares, load_study, sweep
 from jaxridge.cli import study as commands
-from jaxridge.study import cluster, storage
+from jaxridge.study import cluster
+from jaxridge.study.storage.folder import Folder
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +32,11 @@ def client(tmp_path_factory):
 
 
 def test_killing_a_worker_changes_no_number(client, design, tmp_path, monkeypatch):
-    design, factor = dataclasses.replace(design, shift=range(10, 20)), 3.0
+    design = dataclasses.replace(design, shift=range(10, 20))
+    with jax.enable_x64(True):
+        factor = jnp.array(1 / 3)  # must not arrive as float32
     mine = Estimator("mine", k=lambda c: factor * c.variance, base=LeastSquares())
-    write, unfinished = storage.Folder.write, []
+    write, unfinished = Folder.add, []
 
     def kill_a_busy_worker_at_the_first_result(*arguments):
         if not unfinished:
@@ -40,7 +45,7 @@ def test_killing_a_worker_changes_no_number(client, design, tmp_path, monkeypatc
             os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
         write(*arguments)
 
-    monkeypatch.setattr(storage.Folder, "write", kill_a_busy_worker_at_the_first_result)
+    monkeypatch.setattr(Folder, "add", kill_a_busy_worker_at_the_first_result)
     spread = sweep(design, mine, client=client, out=tmp_path)
     assert unfinished[0] > 0
     pd.testing.assert_frame_equal(spread.table, sweep(design, mine).table, check_exact=True)

@@ -1,5 +1,6 @@
 """The simulated data have the distribution that the design asks for."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
@@ -64,6 +65,64 @@ def test_t_errors():
     e = errors(simulate(cell(errors="t3", sigma=2))).ravel()
     assert stats.kstest(e, stats.t(3, scale=2).cdf).pvalue > 1e-3
     assert stats.kstest(e, stats.norm(0, 2).cdf).pvalue < 1e-9
+
+
+def test_autocorrelated_and_unequal_errors():
+    e = errors(simulate(cell(errors="ar1(0.7)", sigma=2)))
+    lags = [np.mean(e[:, lag:] * e[:, : 20 - lag]) / 4 for lag in range(3)]
+    np.testing.assert_allclose(lags, [1, 0.7, 0.49], atol=0.06)
+    assert np.var(e[:, 0]) == pytest.approx(4, rel=0.2)
+    sample = simulate(cell(errors="unequal(5)"))
+    spread = (errors(sample) / errors(simulate(cell())))[0, np.argsort(sample.X[0, :, 0])]
+    np.testing.assert_allclose(np.diff(np.log(spread)), np.log(5) / 19, rtol=1e-7)
+    assert np.mean(spread**2) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("law", "cdf"),
+    [
+        ("skewed", stats.expon(-1).cdf),
+        ("skewed(-1)", stats.pearson3(-1).cdf),
+        ("contaminated(0.2, 5)", lambda x: 0.8 * stats.norm.cdf(x) + 0.2 * stats.norm.cdf(x / 5)),
+    ],
+)
+def test_skewed_and_contaminated_errors(law, cdf):
+    assert stats.kstest(errors(simulate(cell(errors=law))).ravel(), cdf).pvalue > 1e-3
+
+
+def test_ones_own_law_keeps_the_rest_of_the_model_and_gets_sigma_once():
+    def unit(key, cell):
+        return cell.phi * jax.random.normal(key, (cell.n,))
+
+    def scaled(key, cell):
+        return cell.sigma * unit(key, cell)
+
+    settings = {"outliers": 0.2, "intercept": 5}
+    built_in = simulate(cell(sigma=6, **settings))
+    assert errors(built_in)[:, :16].mean() == pytest.approx(5, abs=0.3)
+    for law in (unit, scaled):
+        own = simulate(cell(sigma=2, errors=law, factors={"phi": 3}, **settings))
+        for part, wanted in zip(own, built_in, strict=True):
+            np.testing.assert_allclose(part, wanted, atol=1e-12)
+
+
+def test_outliers_at_random_rows():
+    clean = simulate(cell())
+    spoilt = simulate(cell(outliers=0.2, placement="random", contamination="leverage"))
+    outlier = errors(spoilt) - errors(clean) > 25
+    assert (outlier.sum(axis=1) == 4).all() and stats.chisquare(outlier.sum(axis=0)).pvalue > 1e-3
+    np.testing.assert_allclose(spoilt.X, clean.X + 8 * outlier[..., None], atol=1e-12)
+
+
+def test_with_more_columns_than_rows_the_last_direction_still_has_signal():
+    X, _, beta = (part[0] for part in simulate(cell(p=30, beta="last")))
+    assert np.linalg.norm(X @ beta) == pytest.approx(np.linalg.svd(X)[1][18])
+
+
+def test_jaxs_settings_change_no_draw():
+    usual = simulate(cell())
+    with jax.threefry_partitionable(False), jax.default_prng_impl("rbg"):
+        np.testing.assert_array_equal(simulate(cell()).y, usual.y)
 
 
 def test_ones_own_predictors_are_used_as_they_are():

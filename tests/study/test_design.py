@@ -1,6 +1,7 @@
 """Designs: their cells, what they refuse, and their files."""
 
 import dataclasses
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,8 @@ MATRIX = np.arange(12.0).reshape(6, 2) ** 2
 def test_the_papers_design():
     design = Design.paper()
     assert (len(design.cells), design.replications) == (288, 5000)
-    assert design.factors == ("n", "p", "rho", "sigma", "outliers")
-    assert Design.paper(replications=10, beta="last").factors[-1] == "beta"
+    assert design.shown == ("n", "p", "rho", "sigma", "outliers")
+    assert Design.paper(replications=10, beta="last").shown[-1] == "beta"
 
 
 def test_levels_come_in_any_container():
@@ -55,7 +56,16 @@ def test_a_matrix_is_not_repeated_over_factors_that_cannot_reach_it():
         ({"n": [20, 20.0]}, "same level twice"),
         ({"p": 0}, "p must be"),
         ({"replications": 0}, "replications must be"),
-        ({"seed": [1, 2]}, "seed must be"),
+        ({"seed": [1, -2]}, "seed must be"),
+        ({"errors": "ar1(1)"}, "a correlation between -1 and 1"),
+        ({"errors": "contaminated(0.1)"}, "a share from 0 to 1 and a scale"),
+        ({"errors": "skewed(x)"}, "a skewness"),
+        ({"scaling": "units"}, "did you mean 'unit'"),
+        ({"intercept": True}, "intercept must be a finite number"),
+        ({"factors": {"sigma": [1]}}, "'sigma' is taken"),
+        ({"factors": {"a b": [1]}}, "must do as `cell.NAME`"),
+        ({"factors": {"phi": [[1, 2]]}}, "a level of phi must be"),
+        ({"factors": ["phi"]}, "must map names to levels"),
         ({"beta": "frist"}, "did you mean 'first'"),
         ({"beta": [1, 2]}, "beta has 2 entries, but p is 4"),
         ({"beta": [0, 0, 0, 0], "length": 1}, "zeros cannot have length"),
@@ -84,6 +94,16 @@ def test_picking_a_cell(design):
         design.cell(rho=0.5)
     with pytest.raises(ValueError, match="no cell has"):
         design.cell(rho=0.6)
+
+
+def test_named_factors_and_seeds():
+    design = Design(**SMALL, seed=[4, 5], factors={"phi": [0, 0.6], "kind": "a"})
+    assert design.shown[5:] == ("seed", "phi", "kind")
+    cell = design.cell(seed=5, phi=0.6)
+    assert (cell, cell.phi, cell.kind) == (design.cells[3], 0.6, "a")
+    assert pickle.loads(pickle.dumps(cell)) == cell and dataclasses.replace(design) == design
+    with pytest.raises(AttributeError, match="no factor 'psi'"):
+        _ = cell.psi
 
 
 def read(folder, text):
@@ -125,6 +145,8 @@ def test_predictors_without_a_header_do_not_lose_their_first_row(tmp_path):
         ("Sigma = 5", "did you mean 'sigma'"),
         ("sigma = ", "design.toml: .*line 4"),
         ("estimators = ['MTMP1']", "MTPM1"),
+        pytest.param(f"sigma = {'[' * 2000}1{']' * 2000}", "nested too deeply", id="deep lists"),
+        pytest.param(f"sigma{'.a' * 2000} = 1", "design.toml: ", id="deep keys"),
         ("estimators = [1]", "names in quotes"),
         ("generator = 'mine'", "FILE.py:NAME"),
         ("generator = 'absent.py:mine'", "absent.py failed with FileNotFoundError"),

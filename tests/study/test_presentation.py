@@ -9,24 +9,21 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up import study_with
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from jaxridge import Design, Study
+from jaxridge import Design, Measure
 from jaxridge.study.presentation.markup import markdown_text, number
 from jaxridge.study.presentation.tables import latex_document
-from jaxridge.study.sums import Sums
 
 AWKWARD = ("=1+1", r"a_b & 5% $\x$ {#}", "[<b>|λ²]", "_Özkale 岭")
 
 
-def study_of(losses, names):
+def study_of(losses, names, measures=()):
     """A study with these losses, which have the axes (cell, replication, estimator)."""
     design = Design(n=20, p=1, rho=0.5, sigma=range(1, len(losses) + 1), replications=4)
-    sums = {}
-    for cell, loss in zip(design.cells, np.array(losses, float), strict=True):
-        none, total = np.zeros(len(names)), loss.sum(axis=0)
-        sums[cell] = Sums(4, 4.0, none, none[:, None], total, loss.T @ loss, total, total)
-    return Study(design, names, sums)
+    return study_with(design, names, losses, measures)
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +75,49 @@ def test_tables_hold_the_studys_figures(study):
         study.tables(by="sgima")
 
 
+def test_a_measure_says_what_is_best():
+    values = np.array([0.80, 0.94, 0.99]) + np.array([[0.001], [-0.001], [0], [0]])
+    study = study_of([values], ("a", "b", "c"), ["coverage", "power", "k", Measure("m", abs, 0.8)])
+    first = [study.ranking(measure).index[0] for measure in ("mse", "coverage", "power", "m")]
+    assert first == ["a", "b", "c", "a"]
+    assert study.tables(measure="coverage")[0].best.tolist() == [[False, True, False]]
+    assert not study.tables(measure="k")[0].best.any()
+
+
+def test_a_tables_style(contest):
+    (table,) = contest.tables(decimals=2, mcse=True, caption="Risk", label="tab:risk")
+    assert table.caption.startswith("Risk (n = 20, p = 1, ρ = 0.5, outliers = 0; 4 replications).")
+    assert r"\label{tab:risk}" in table.to_latex() and r"\textbf{0.50} (0.20)" in table.to_latex()
+    turned = table.to_markdown(transpose=True, mcse=False, decimals=None, digits=2)
+    assert "| σ | 1 | 2 † |" in turned and "| good | **0.50** | **5.0** |" in turned
+    assert table.to_csv(transpose=True).startswith("estimator,σ = 1,σ = 2\ngood,0.5,5.0\n")
+    for option, message in (({"digit": 3}, "mean 'digits'"), ({"label": "a}"}, "a label takes")):
+        with pytest.raises(ValueError, match=message):
+            contest.tables(**option)
+
+
+def test_mathematics_is_set_only_when_asked_for(contest):
+    named = contest.rename({"good": r"$\hat{k}_1$ & co", "oracle": "best k"})
+    (table,) = named.tables()
+    assert r"$\hat{k}_1$ \& co" in table.to_latex(math=True) and r"\hat" not in table.to_latex()
+    assert named.select(["best k", "steady"]).ranking().wins.to_dict() == {"best k": 0, "steady": 2}
+    for math in (False, True):
+        text = named.plot("sigma", axes(), math=math).get_legend().get_texts()[0]
+        assert text.get_parse_math() == math
+
+
+def test_writing_loses_no_results_unasked(study, tmp_path):
+    study.select("OLS").write(tmp_path)
+    study.write(tmp_path)
+    whole = (tmp_path / "results.csv").read_bytes()
+    for part in (study.select("OLS"), study.select(rho=0.5)):
+        with pytest.raises(ValueError, match="holds results that this study lacks"):
+            part.write(tmp_path)
+    assert (tmp_path / "results.csv").read_bytes() == whole
+    study.select("OLS").write(tmp_path, replace=True)
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 8
+
+
 def test_a_users_names_stay_text(awkward, tmp_path):
     awkward.write(tmp_path)
     assert pd.read_csv(tmp_path / "results.csv").estimator[0] == "'=1+1"
@@ -93,7 +133,10 @@ def test_latex_compiles_and_fits_the_page(awkward, study, tmp_path):
         np.random.default_rng(0).random((70, 4, 40)) ** 30,
         tuple(f"Rule{'W' * (i % 9)}{i}" for i in range(40)),
     )
-    document = latex_document([*awkward.tables(), *study.tables(), *large.tables()])
+    styled = study.rename({"RR": r"$\hat{k}_1$"}).tables(mcse=True, math=True, label="t")
+    turned = large.tables(transpose=True, mcse=True)
+    parts = [*awkward.tables(), *study.tables(), *large.tables(), *styled, *turned]
+    document = latex_document(parts)
     (tmp_path / "tables.tex").write_text(document, encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "tables.tex"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
@@ -109,6 +152,16 @@ def test_mse_against_a_factor(study):
     expected = np.exp(np.log(study.wide()["M"]).groupby("rho").mean())
     np.testing.assert_allclose(ax.lines[3].get_ydata(), expected)
     assert [text.get_text() for text in ax.get_xticklabels()] == ["0.5", "0.99"]
+
+
+def test_panels_show_any_measure(study):
+    figure = study.plot_panels("rho", ["outliers", "sigma"], measure="prediction", highlight="M")
+    assert figure.axes[1].get_title() == "outliers = 0, σ = 3"
+    wanted = study.select("M", outliers=0, sigma=3).table.prediction
+    np.testing.assert_allclose(figure.axes[1].lines[3].get_ydata(), wanted)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["M", "the others"]
+    assert tuple(ax.get_title() for ax in study.plot_panels("rho").axes) == study.estimators
+    pyplot.close("all")
 
 
 def test_the_nested_loop_shows_every_cell(study):

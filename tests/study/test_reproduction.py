@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from made_up import study_with
 
-from jaxridge import PAPER_ESTIMATORS, Design, Study, datasets, load_study, paper_example
+from jaxridge import PAPER_ESTIMATORS, Design, datasets, load_study, paper_example
 from jaxridge.cli import study as commands
-from jaxridge.study.paper import claims
+from jaxridge.study.paper import claims, variants
 from jaxridge.study.paper.reproduction import report
 from jaxridge.study.presentation.markup import number
-from jaxridge.study.sums import Sums
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 
@@ -35,13 +35,11 @@ def test_the_tobacco_example(tobacco):
     np.testing.assert_allclose(tobacco.estimates.loc["MTPM6"], mtpm6, atol=5e-7)
 
 
-def paper_study(mse_of):
+def paper_study(mse_of, design=None):
     """The paper's design, with an MSE that is a given function of the cell and the estimator."""
-    design, sums = Design.paper(replications=2), {}
-    for cell in design.cells:
-        mse, none = np.array([mse_of(cell, name) for name in PAPER_ESTIMATORS]), np.zeros(13)
-        sums[cell] = Sums(2, 2.0, none, none[:, None], 2 * mse, 2 * np.outer(mse, mse), mse, mse)
-    return Study(design, PAPER_ESTIMATORS, sums)
+    design = design or Design.paper(replications=2)
+    losses = [[[mse_of(cell, name) for name in PAPER_ESTIMATORS]] * 2 for cell in design.cells]
+    return study_with(design, PAPER_ESTIMATORS, losses, "fallback")
 
 
 def as_claimed(cell, name):
@@ -57,11 +55,12 @@ def test_verdicts_follow_the_figures(tobacco):
 
     simulated = [0, 1, 2, 3, 4, 5, 7]
     agreeing, opposed = verdicts(as_claimed), verdicts(lambda *at: 1 / as_claimed(*at))
-    assert {agreeing[i] for i in [*simulated, 9]} == {"holds"}
+    assert {agreeing[i] for i in simulated} == {"holds"}
     assert {opposed[i] for i in simulated} == {"does not hold"}
-    assert (agreeing[6], agreeing[8]) == ("does not hold", "holds in part")
-    noisy = tobacco._replace(estimates=tobacco.estimates.rename({"M": "OLS", "OLS": "M"}))
-    assert verdicts(as_claimed, noisy)[9] == "cannot be checked"
+    assert agreeing[8:] == opposed[8:] == ["holds in part", "a theorem"]
+    assert agreeing[6] == "does not hold on Tobacco"
+    swapped = tobacco.estimates.rename({"MTPM3": "RME", "RME": "MTPM3"})
+    assert verdicts(as_claimed, tobacco._replace(estimates=swapped))[6] == "holds on Tobacco"
 
 
 def test_the_report_has_the_18_tables_and_needs_no_other_file(tobacco, tmp_path):
@@ -69,9 +68,15 @@ def test_the_report_has_the_18_tables_and_needs_no_other_file(tobacco, tmp_path)
     study.write(tmp_path)
     latex = (tmp_path / "tables.tex").read_text(encoding="utf-8")
     assert (latex.count(r"\begin{tabular}"), latex.count(r"\textbf")) == (18, 288)
-    page = report(study, tobacco, claims.judge(study, tobacco))
+    changed = {
+        words: paper_study(lambda *at: 40 * as_claimed(*at), design)
+        for words, design in variants.designs(study.design).items()
+    }
+    assert variants.findings(study, changed)[-1][:3] == ("An intercept is fitted", 16, 16)
+    page = report(study, changed, tobacco, claims.judge(study, tobacco))
     parts = ('class="mse"', '<td class="best"', 'class="verdict', "<svg")
     assert [page.count(part) for part in parts] == [18, 288, 10, 2]
+    assert "a median factor of 40," in page and "TRME2 merely returns RME’s k" in page
     assert not re.search(r'(src|href)="(?!#)', page)
 
 
@@ -105,6 +110,10 @@ def test_sweep_command(tmp_path, capsys, monkeypatch):
     assert capsys.readouterr().out.startswith("2 cells, 400 replications")
     out = Path("results/mine")
     pd.testing.assert_frame_equal(pd.read_csv(out / "results.csv"), load_study(out).table)
+    Path("mine.toml").write_text(text.replace("[0.5, 0.9]", "0.5") + "\nmeasures = 'mae'")
+    with pytest.warns(UserWarning, match="only 1 of 2 cells"):
+        commands.sweep(Path("mine.toml"))
+    assert pd.read_csv(out / "results.csv").mae.isna().tolist() == [False, True]
     with pytest.raises(ValueError, match=r"other results \(study.json\)"):
         commands.reproduce(out=out)
 

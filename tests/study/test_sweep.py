@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxridge import Design, Estimator, LeastSquares, simulate, solve_batch, sweep
+from jaxridge import Design, Estimator, External, LeastSquares, replay, simulate, solve_batch, sweep
 from jaxridge.study import launches
 
 
@@ -154,6 +154,84 @@ def test_a_faulty_generator_is_refused(generator, message):
         sweep(Design(n=20, p=4, generator=generator), "OLS")
 
 
+def test_an_intercept_is_fitted_and_rules_can_see_unit_columns(design):
+    one = {"rho": 0.5, "sigma": 3, "outliers": 0.2, "contamination": "leverage", "shift": 0}
+    design = dataclasses.replace(design, **one, beta="random", intercept=5.0, scaling=["z", "unit"])
+    mse = sweep(design, ["LW", "oracle"]).wide().to_numpy()
+    X, y, beta = simulate(design.cells[0])
+    X, y = X - X.mean(axis=1, keepdims=True), y - y.mean(axis=1, keepdims=True)
+    fitted = ridge_coef(X, y, 0) @ X[0].T
+    k = 4 * np.sum((y - fitted) ** 2, axis=1) / 15 / np.sum(fitted**2, axis=1)
+    for (lw, oracle), lengths in zip(mse, (1, np.linalg.norm(X[0], axis=0)), strict=True):
+
+        def loss(k, lengths=lengths):
+            return np.sum((ridge_coef(X / lengths, y, k) / lengths - beta) ** 2, axis=1)
+
+        assert lw == pytest.approx(loss(k[:, None, None]).mean(), rel=1e-8)
+        by_k = list(map(loss, np.geomspace(1e-3, 1e5, 300)))
+        assert oracle == pytest.approx(np.min(by_k, axis=0).mean(), rel=2e-3)
+
+
+def test_a_tuning_constant_and_the_seed_are_factors(design):
+    made = []
+
+    def tuned(cell):
+        made.append(cell.k)
+        return Estimator("ridge", k=cell.k, base=LeastSquares())
+
+    design = dataclasses.replace(design, outliers=0, seed=[0, 1], factors={"k": [1.0, 50.0]})
+    study = sweep(design, tuned)
+    assert made == [1.0, 50.0]
+    for cell, mse in zip(study.cells, study.table.mse, strict=True):
+        X, y, beta = simulate(cell)
+        assert mse == pytest.approx(np.sum((ridge_coef(X, y, cell.k) - beta) ** 2) / 400)
+
+
+def test_who_cannot_fit_a_wide_cell_fails_there_and_the_others_go_on():
+    shortest = External("shortest", lambda X, y: np.linalg.pinv(X) @ y)
+    with pytest.warns(UserWarning, match="400 fits of 'OLS' failed.*more rows than columns"):
+        table = sweep(Design(n=20, p=[4, 30], rho=0.5, replications=400), ["OLS", shortest]).table
+    assert table.failures.tolist() == [0, 0, 400, 0]
+    assert table.mse.isna().tolist() == [False, False, True, False]
+
+
+def test_a_mean_that_a_few_replications_decide_ties_with_nothing(design):
+    cauchy = dataclasses.replace(design, rho=0.5, sigma=1, outliers=0, errors="t1", seed=range(8))
+    with pytest.warns(UserWarning, match="mse of OLS.* unreliable in 8 of 8 cells.*its median"):
+        study = sweep(cauchy, ["OLS", "M"])
+    assert study.ranking().loc["OLS", ["ties", "unreliable"]].tolist() == [0, 8]
+    assert study.differences().distinguishable.tolist() == [True, False] * 8
+    assert f"‡ [{study.table.median_se[0]:#.4g}]" in study.tables()[0].to_markdown()
+
+
+def test_a_clean_cell_counts_once_whatever_the_contamination(design):
+    kinds = ["shifted", "inflated", "leverage"]
+    design = dataclasses.replace(design, rho=0.5, contamination=kinds, beta=["first", "last"])
+    assert sweep(design, "OLS").ranking().wins["OLS"] == 2 * 2 * (1 + 3)
+
+
+def test_a_factor_that_changes_nothing_is_named():
+    def generator(key, cell):
+        return np.eye(20, 4), cell.sigma * jax.random.normal(key, (20,)), np.zeros(4)
+
+    levels = {"rho": [0.1, 0.5], "sigma": [1, 2], "factors": {"phi": [0, 1]}}
+    with pytest.warns(UserWarning, match="levels of rho and phi all gave the same"):
+        study = sweep(Design(n=20, p=4, **levels, generator=generator, replications=400), "OLS")
+    assert study.ranking().wins["OLS"] == 2
+
+
+def test_prediction_means_the_same_from_a_generator_that_replays_a_cell(design, tmp_path):
+    moved = dataclasses.replace(design, rho=0.5, sigma=3, outliers=0.2, contamination="leverage")
+
+    def generator(key, cell):
+        X, _, beta = replay(moved.cell(), 0)
+        return X, X @ beta + 50 * (np.arange(20) > 15) + 3 * jax.random.normal(key, (20,)), beta
+
+    own = sweep(dataclasses.replace(moved, generator=generator), "OLS", out=tmp_path).table
+    gap = own.prediction - sweep(moved, "OLS").table.prediction
+    assert abs(gap[0]) < 6 * own.prediction_mcse[0]
+
+
 def test_mistakes_are_refused_before_any_work(design, tmp_path):
     for estimators, message in ((["M", "m"], "repeated: M"), ("MTMP1", "MTPM1"), ([], "takes 1")):
         with pytest.raises(ValueError, match=message):
@@ -162,6 +240,10 @@ def test_mistakes_are_refused_before_any_work(design, tmp_path):
         sweep(design, Estimator("Oracle"), out=tmp_path)
     with pytest.raises(ValueError, match="'branching' failed with TracerBool"):
         sweep(design, Estimator("branching", k=lambda c: 1 if c.variance else 2), out=tmp_path)
+    with pytest.raises(ValueError, match=r"no Estimator\(name, k=rule\)"):
+        sweep(design, lambda c: c.variance, out=tmp_path)
+    with pytest.raises(ValueError, match="one name in every cell"):
+        sweep(design, lambda cell: Estimator(f"k{cell.sigma}", k=cell.sigma), out=tmp_path)
     with pytest.raises(ValueError, match="rows"):
         sweep(Design(n=[20, 4], p=4, rho=0.5), "OLS", out=tmp_path)
     assert not list(tmp_path.iterdir())

@@ -2,9 +2,8 @@
 
 import dataclasses
 import hashlib
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,8 +38,22 @@ class OwnPredictors:
 
 
 @dataclasses.dataclass(frozen=True)
+class SavedFunction:
+    """Stands in for a user's function in a loaded study, which knows only its name."""
+
+    name: str
+
+    def __call__(self, *_: Any) -> NoReturn:
+        """Refuse to run."""
+        raise ValueError(f"{self.name!r} is only a name; give the function")
+
+
+@dataclasses.dataclass(frozen=True)
 class Cell:
-    """The settings that fix the data of every replication. `Design` describes each of them."""
+    """The settings that fix the data of every replication. `Design` describes each of them.
+
+    The level of a named factor is an attribute too, as in `cell.phi`.
+    """
 
     n: int
     p: int
@@ -53,25 +66,44 @@ class Cell:
     shift: float
     inflation: float
     distance: float
-    errors: str
+    errors: str | Callable[..., Any]
     predictors: str | OwnPredictors
     redraw: bool
-    generator: Callable[..., Any] | str | None  # a loaded study knows only the name
+    generator: Callable[..., Any] | None
     replications: int
     seed: int
+    placement: str = "last"
+    intercept: float | None = None
+    scaling: str = "z"
+    factors: tuple[tuple[str, Label], ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        named = dict(vars(self).get("factors", ()))
+        if name not in named:
+            raise AttributeError(f"the cell has no factor {name!r}; add it to Design(factors=...)")
+        return named[name]
+
+    @property
+    def levels(self) -> dict[str, Any]:
+        """The level of every factor, the named ones last."""
+        return {name: getattr(self, name) for name in FACTORS} | dict(self.factors)
 
     @property
     def outlier_rows(self) -> int:
-        """How many rows, counted from the end, are outliers."""
+        """How many rows are outliers."""
         return round(self.outliers * self.n)
 
     @property
-    def degrees_of_freedom(self) -> float:
-        """Those of the errors' t distribution: infinite for normal errors."""
-        return math.inf if self.errors == "normal" else float(self.errors.removeprefix("t"))
+    def columns(self) -> int:
+        """How many coefficients are fitted: p, and one more for an intercept."""
+        return self.p + (self.intercept is not None)
 
 
-FACTORS = tuple(f.name for f in dataclasses.fields(Cell) if f.name not in ("replications", "seed"))
+FACTORS = tuple(
+    field.name
+    for field in dataclasses.fields(Cell)
+    if field.name not in ("replications", "factors")
+)
 
 
 def label(level: Any) -> Label:
@@ -80,6 +112,8 @@ def label(level: Any) -> Label:
         return repr(level)
     if isinstance(level, tuple):
         return str(list(level))
+    if isinstance(level, SavedFunction):
+        return level.name
     if callable(level):
         return getattr(level, "__name__", type(level).__name__)
     return level

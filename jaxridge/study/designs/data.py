@@ -1,12 +1,8 @@
-"""The data of each replication.
+"""The data of each replication."""
 
-A replication's standard draws depend on the seed, the shape and its number, and on nothing else.
-So cells share them, and neither the rest of the design nor the size of a launch can change them.
-"""
-
-import enum
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,45 +10,54 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
 
-from jaxridge.engine.batching import one_at_a_time
-from jaxridge.study.designs.cell import Cell, OwnPredictors, label
-from jaxridge.study.designs.levels import blaming, whole_number
+from jaxridge.engine.tracing import trace
+from jaxridge.study.designs import laws, own
+from jaxridge.study.designs.cell import Cell
+from jaxridge.study.designs.levels import whole_number
+from jaxridge.study.designs.own import Sample
+from jaxridge.study.designs.predictors import (
+    Model,
+    Span,
+    forget_predictors,
+    fresh_rows,
+    predictors,
+)
+from jaxridge.study.designs.streams import Stream, fixed_settings, keys
 
-
-class Sample(NamedTuple):
-    """Simulated data, and the coefficients behind them."""
-
-    X: Any
-    y: Any
-    beta: Any
+TEST_ROWS = 20  # in each replication; over all of them that is plenty
 
 
 class Draws(NamedTuple):
-    """Some replications on the device. X and `gram` have no leading axis where all share them."""
+    """Some replications. X and `gram` have no leading axis where all share them."""
 
-    X: Array
+    X: Any
     y: Array
     beta: Array
-    gram: Array  # X'X / n before any row was moved: the metric of the prediction error
+    gram: Any  # X'X / n
 
 
-class _Stream(enum.IntEnum):
-    ERRORS = 0
-    PREDICTORS = 1
-    GENERATOR = 2
+class _Settings(NamedTuple):
+    """The numbers of a cell's model, as arguments, so that one program serves every cell."""
+
+    stretch: float  # of β
+    intercept: float
+    sigma: float
+    shift: float = 0.0
+    inflation: float = 0.0
 
 
 def simulate(cell: Cell, start: int = 0, stop: int | None = None) -> Sample:
     """The data that a sweep fits in replications `start` to `stop` - 1 of a cell, by default all.
 
     X is (replications, n, p), y (replications, n) and beta (replications, p), in NumPy. An X that
-    the replications share is a read-only view of one matrix.
+    the replications share is a read-only view of one matrix. It has no column for the intercept,
+    and is on the scale of β whatever the cell's `scaling`.
     """
     start = whole_number("the replication", start, 0, cell.replications - 1)
     stop = cell.replications if stop is None else stop
     count = whole_number("stop", stop, start + 1, cell.replications) - start
-    with jax.enable_x64(True):
-        X, y, beta, _ = jax.device_get(draw(cell, start, count))
+    with fixed_settings(), jax.ensure_compile_time_eval():  # a generator may call this
+        X, y, beta, _ = jax.device_get(draw(cell, (start, count)))
     forget_draws()
     return Sample(np.broadcast_to(X, (count, cell.n, cell.p)), y, beta)
 
@@ -62,174 +67,137 @@ def replay(cell: Cell, replication: int) -> Sample:
     return Sample(*(part[0] for part in simulate(cell, replication, replication + 1)))
 
 
-def draw(cell: Cell, start: int, count: int) -> Draws:
-    """`count` replications from number `start` on. Call it with 64-bit floats enabled."""
+def draw(cell: Cell, span: Span) -> Draws:
+    """The replications in the span. Call it under `fixed_settings`."""
     if cell.generator is not None:
-        return _generated(cell, start, count)
-    span = (start, count) if cell.redraw else None
-    X, gram, directions = _predictors(cell.seed, cell.predictors, cell.n, cell.p, cell.rho, span)
-    errors = _errors(cell.seed, start, cell.degrees_of_freedom, cell.n, count)
+        X, y, beta = _generated(cell, Stream.GENERATOR, span)
+        X = X[0] if (X[0] == X).all() else X
+        return Draws(X, y, beta, _gram(X))
+    X, directions, *_ = predictors(_model(cell), span)
     if isinstance(cell.beta, str):
         beta, stretch = directions[cell.beta], 1.0 if cell.length is None else cell.length
     else:
-        beta = jnp.asarray(np.array(cell.beta))
+        beta = np.array(cell.beta)
         stretch = 1.0 if cell.length is None else cell.length / (math.hypot(*cell.beta) or 1.0)
+    errors, outlier = _errors(cell, Stream.ERRORS, span, X), _outliers(cell, span)
     if cell.contamination == "leverage":
-        X = _moved(X, cell.outlier_rows, cell.distance)
-    shift, inflation = (0, cell.inflation) if cell.contamination == "inflated" else (cell.shift, 0)
-    settings = np.array([stretch, cell.sigma, cell.outlier_rows, shift, inflation])
-    y, beta = _responses(X, beta, errors, settings)
-    return Draws(X, y, beta, gram)
+        X = _moved(X, outlier, cell.distance)
+    harm = (
+        {"inflation": cell.inflation} if cell.contamination == "inflated" else {"shift": cell.shift}
+    )
+    settings = _Settings(stretch, cell.intercept or 0.0, cell.sigma, **harm)
+    return Draws(X, *_responses(X, beta, errors, outlier, np.array(settings)))
+
+
+def draw_test_rows(cell: Cell, span: Span, beta: Array) -> tuple[Any, Array]:
+    """New rows of X and y for each replication, from its β, with no outliers added."""
+    if cell.generator is not None:
+        X, y, other = _generated(cell, Stream.TEST_GENERATOR, span)
+        return X, y + jnp.matvec(X, beta - other)
+    X = fresh_rows(_model(cell), span, test_row_count(cell))
+    errors = _errors(cell, Stream.TEST_ERRORS, span, X)
+    settings = np.array(_Settings(1.0, cell.intercept or 0.0, cell.sigma))
+    return X, _responses(X, beta, errors, False, settings)[0]
+
+
+def test_row_count(cell: Cell) -> int:
+    """How many new rows each replication has."""
+    whole = cell.generator is not None or not isinstance(cell.predictors, str)
+    return cell.n if whole else min(cell.n, TEST_ROWS)
+
+
+def has_own_predictors(cell: Cell) -> bool:
+    """Whether each replication may have an X of its own."""
+    scattered = cell.contamination == "leverage" and cell.placement == "random"
+    return cell.redraw or cell.generator is not None or scattered
 
 
 def shared_predictors(cell: Cell) -> object:
     """A key that is equal for cells whose replications all have one and the same X."""
-    if cell.redraw or cell.generator is not None:
+    if has_own_predictors(cell):
         return cell
     moved = (cell.outlier_rows, cell.distance) if cell.contamination == "leverage" else None
-    return cell.predictors, cell.n, cell.p, cell.rho, moved
+    return _model(cell), moved
 
 
 def forget_draws() -> None:
     """Free the draws that were kept for the next cell."""
-    _predictors.cache_clear()
-    _errors.cache_clear()
+    forget_predictors()
+    _standard_errors.cache_clear()
 
 
-def generate(cell: Cell, key: Array) -> Sample:
-    """One data set from the cell's own generator, checked."""
-    if not callable(cell.generator):
-        raise ValueError(f"the generator {cell.generator!r} is only a name; give the function")
-    with blaming(f"the generator {label(cell.generator)!r}"):
-        parts = cell.generator(key, cell)
-    expected = [(cell.n, cell.p), (cell.n,), (cell.p,)]
-    shapes = list(map(np.shape, parts)) if isinstance(parts, tuple | list) else np.shape(parts)
-    if shapes != expected:
-        raise ValueError(
-            f"the generator {label(cell.generator)!r} must return X, y and beta with the shapes "
-            f"{expected}, not {shapes}"
-        )
-    return Sample(*(jnp.asarray(part, jnp.float64) for part in parts))
+def _model(cell: Cell) -> Model:
+    return Model(cell.seed, cell.predictors, cell.n, cell.p, cell.rho, cell.redraw)
 
 
-def _generated(cell: Cell, start: int, count: int) -> Draws:
+def _generated(cell: Cell, stream: Stream, span: Span) -> Sample:
     # Not under jit: the generator sees plain numbers, and a new cell costs no compile.
-    keys = _keys(cell.seed, _Stream.GENERATOR, cell.n, start, count)
-    X, y, beta = jax.vmap(functools.partial(generate, cell))(keys)
-    if (X[0] == X).all():
-        X = X[0]
-    return Draws(X, y, beta, _gram(X))
+    each = keys(cell.seed, stream.value, cell.n, *span)
+    return jax.vmap(functools.partial(own.generate, cell))(each)
 
 
-def _keys(seed: Any, stream: _Stream, shape: int, start: Any, count: int) -> Array:
-    key = random.key(seed, impl="threefry2x32")
-    key = random.fold_in(key, shape * len(_Stream) + stream)
-    return jax.vmap(functools.partial(random.fold_in, key))(start + jnp.arange(count))
+def _errors(cell: Cell, stream: Stream, span: Span, X: Any) -> Array:
+    """Errors at unit scale, for the rows of X."""
+    rows = X.shape[-2]
+    if callable(cell.errors):
+        function = trace(functools.partial(own.own_errors, cell), random.key(0))
+        divisor = cell.sigma if own.applies_sigma(cell) else 1.0
+        return _draw_own(function, divisor, cell.seed, stream.value, *span, cell.n, rows)
+    law = laws.parse(cell.errors)
+    errors = _standard_errors(law.draw, law.numbers, cell.seed, stream.value, *span, rows)
+    return errors * law.spread(X, *law.numbers) if law.spread else errors
 
 
-@functools.lru_cache(maxsize=16)
-def _errors(seed: int, start: int, freedom: float, n: int, count: int) -> Array:
-    return _draw_errors(seed, start, None if math.isinf(freedom) else freedom, n, count)
+@functools.partial(jax.jit, static_argnames=("law", "count", "n"))
+def _draw_errors(
+    law: Callable[..., Array], numbers: Any, seed: int, stream: int, start: int, count: int, n: int
+) -> Array:
+    return jax.vmap(lambda key: law(key, n, *numbers))(keys(seed, stream, n, start, count))
 
 
-@functools.partial(jax.jit, static_argnames=("n", "count"))
-def _draw_errors(seed: int, start: int, freedom: float | None, n: int, count: int) -> Array:
-    def one(key: Array) -> Array:
-        normal = random.normal(key, (n,))
-        if freedom is None:
-            return normal
-        return normal / jnp.sqrt(random.chisquare(random.fold_in(key, n), freedom, (n,)) / freedom)
-
-    return jax.vmap(one)(_keys(seed, _Stream.ERRORS, n, start, count))
+_standard_errors = functools.lru_cache(maxsize=16)(_draw_errors)
 
 
-Predictors = tuple[Array, Array, dict[str, Array]]  # X, X'X / n and the unit directions for β
+@functools.partial(jax.jit, static_argnames=("count", "n", "rows"))
+def _draw_own(
+    law: Any, divisor: float, seed: int, stream: int, start: int, count: int, n: int, rows: int
+) -> Array:
+    return jax.vmap(law)(keys(seed, stream, n, start, count))[:, :rows] / divisor
 
 
-@functools.lru_cache(maxsize=4)
-def _predictors(
-    seed: int,
-    kind: str | OwnPredictors,
-    n: int,
-    p: int,
-    rho: float | None,
-    span: tuple[int, int] | None,
-) -> Predictors:
-    """An X for each replication in the span (start, count), or without one an X for all."""
-    if span:
-        normal = _draw_normals(seed, span[0], (n + 1, p + 1), span[1])
-    else:  # So few numbers are not worth a compile, and NumPy promises this stream for good.
-        normal = np.random.RandomState([*divmod(seed, 2**32), n, p]).normal(size=(n + 1, p + 1))
-    source, own = (kind, None) if isinstance(kind, str) else ("own", kind.values)
-    return _build_predictors(normal, rho, own, source)
+def _outliers(cell: Cell, span: Span) -> Any:
+    """True in the outlying rows: (n,), or (replications, n) where they are placed at random."""
+    last = np.arange(cell.n) >= cell.n - cell.outlier_rows
+    if cell.placement == "last":
+        return last
+    places = _standard_errors(_shuffled, (), cell.seed, Stream.PLACES.value, *span, cell.n)
+    return last[np.asarray(places)]
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "count"))
-def _draw_normals(seed: int, start: int, shape: tuple[int, int], count: int) -> Array:
-    keys = _keys(seed, _Stream.PREDICTORS, math.prod(shape), start, count)
-    return jax.vmap(lambda key: random.normal(key, shape))(keys)
-
-
-@functools.partial(jax.jit, static_argnames="source")
-def _build_predictors(normal: Array, rho: Array, own: Array, source: str) -> Predictors:
-    """The last row of `normal` gives the random direction, and the others X."""
-    if normal.ndim == 3:
-        return jax.vmap(lambda one: _build_predictors(one, rho, own, source))(normal)
-    X = own if source == "own" else _z_scores(_CORRELATE[source](normal[:-1], rho))
-    gram = _gram(X)
-    vectors = _eigenvectors(gram)
-    first, last, anywhere = vectors[:, -1], vectors[:, 0], normal[-1, :-1]
-    directions = {
-        "first": first * jnp.where(jnp.sum(first) < 0, -1, 1),
-        # Its entries sum to about zero, so the sum would leave the sign to rounding.
-        "last": last * jnp.where(last @ anywhere < 0, -1, 1),
-        "random": anywhere / jnp.linalg.norm(anywhere),
-    }
-    return X, gram, directions
-
-
-@one_at_a_time
-def _eigenvectors(gram: Array) -> Array:
-    return jnp.linalg.eigh(gram)[1]
-
-
-def _equicorrelated(normal: Array, rho: Array) -> Array:
-    return jnp.sqrt(1 - rho**2) * normal[:, :-1] + rho * normal[:, -1:]
-
-
-def _autoregressive(normal: Array, rho: Array) -> Array:
-    def step(previous: Array, innovation: Array) -> tuple[Array, Array]:
-        column = rho * previous + jnp.sqrt(1 - rho**2) * innovation
-        return column, column
-
-    return jax.lax.scan(step, normal[:, -1], normal[:, :-1].T)[1].T
-
-
-_CORRELATE = {"paper": _equicorrelated, "ar1": _autoregressive}
-
-
-def _z_scores(X: Array) -> Array:
-    return (X - X.mean(axis=0)) / X.std(axis=0, ddof=1)
+def _shuffled(key: Array, n: int) -> Array:
+    return random.permutation(key, n)
 
 
 def _gram(X: Array) -> Array:
     return X.mT @ X / X.shape[-2]
 
 
-def _last_rows(n: int, rows: Array) -> Array:
-    return jnp.arange(n) >= n - rows
+@jax.jit
+def _moved(X: Array, outlier: Array, distance: Array) -> Array:
+    return X + outlier[..., None] * (distance * X.std(axis=-2, ddof=1, keepdims=True))
 
 
 @jax.jit
-def _moved(X: Array, rows: Array, distance: Array) -> Array:
-    step = distance * X.std(axis=-2, ddof=1, keepdims=True)
-    return X + _last_rows(X.shape[-2], rows)[:, None] * step
+def _responses(
+    X: Array, beta: Array, errors: Array, outlier: Array, numbers: Array
+) -> tuple[Array, Array, Array]:
+    settings = _Settings(*numbers)
+    beta = settings.stretch * beta
+    y = _response(settings.intercept + jnp.matvec(X, beta), errors, outlier, settings)
+    return y, jnp.broadcast_to(beta, (len(y), X.shape[-1])), _gram(X)
 
 
-@jax.jit
-def _responses(X: Array, beta: Array, errors: Array, settings: Array) -> tuple[Array, Array]:
-    stretch, sigma, rows, shift, inflation = settings
-    beta = stretch * beta
-    outlier = _last_rows(errors.shape[-1], rows)
-    y = jnp.matvec(X, beta) + (sigma + inflation * outlier) * errors + shift * outlier
-    return y, jnp.broadcast_to(beta, (len(y), X.shape[-1]))
+def _response(linear_predictor: Array, errors: Array, outlier: Array, settings: _Settings) -> Array:
+    """The one step that knows how y is distributed about its linear predictor."""
+    scale = settings.sigma + settings.inflation * outlier
+    return linear_predictor + scale * errors + settings.shift * outlier

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from jaxridge.study.designs.cell import FACTORS, Cell, OwnPredictors, label
-from jaxridge.study.designs.levels import levels, one_of, whole_number
+from jaxridge.study.designs.levels import levels, named_factors, one_of, whole_number
 
 MAX_CELLS = 100_000
 MAX_ENTRIES = 50_000_000  # of X, and of X'X
@@ -30,18 +30,25 @@ class Design:
         n, p: Rows and predictors.
         rho: The strength of the collinearity.
         sigma: The scale of the errors.
-        outliers: The share of rows, the last ones, that are outliers.
+        outliers: The share of rows that are outliers.
+        placement: Which rows those are: the "last", or "random" ones in each replication.
         beta: "first" or "last" (eigenvector of X'X), "random" (a direction), or a vector.
         length: ‖β‖. By default 1, or a given vector's own.
         contamination: "shifted" adds `shift` to the outliers' y. "inflated" gives their errors
             the scale σ + `inflation`. "leverage" moves them by `distance` standard deviations in
             every predictor, and then adds `shift` to the y that the model gives there.
-        errors: "normal", or Student's t with its degrees of freedom, as in "t3".
+        errors: "normal", "t3", "ar1(0.5)", "unequal(3)", "skewed(2)" or "contaminated(0.1, 10)",
+            with any numbers; or a JAX function `(key, cell) -> (n,)`. σ multiplies them, unless
+            the function reads `cell.sigma` itself.
         predictors: "paper" (correlation ρ²), "ar1" (correlation ρ^|i−j|), both z-scored, or a
             matrix, which is used as it is and brings its own n and p.
         redraw: Whether X, and β with it, is drawn anew in each replication.
         generator: A JAX function `(key, cell) -> (X, y, beta)` in place of the built-in model.
-        replications, seed: One number each, for all the cells.
+        intercept: Its true value. It is fitted, never shrunk, and left out of the MSE.
+        scaling: The columns that estimators see: "z" as they are drawn, or of "unit" length.
+        factors: Factors of one's own, by name, which functions of the cell can read.
+        seed: Fixes every draw. A single one is kept as a number.
+        replications: One number, for all the cells.
     """
 
     n: int | Iterable[int] | None = None
@@ -55,21 +62,28 @@ class Design:
     shift: Numbers = 50.0
     inflation: Numbers = 10.0
     distance: Numbers = 8.0
-    errors: Names = "normal"
+    errors: str | Generator | Iterable[str | Generator] = "normal"
     predictors: ArrayLike | Iterable[ArrayLike] = "paper"
     redraw: bool | Iterable[bool] = False
     generator: Generator | Iterable[Generator | None] | None = None
+    placement: Names = "last"
+    intercept: float | Iterable[float | None] | None = None
+    scaling: Names = "z"
+    factors: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     replications: int = 1000
-    seed: int = 0
+    seed: int | Iterable[int] = 0
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {name: levels(name, getattr(self, name)) for name in FACTORS}
-        if (size := math.prod(map(len, checked.values()))) > MAX_CELLS:
+        named = named_factors(self.factors)
+        if (size := math.prod(map(len, (checked | named).values()))) > MAX_CELLS:
             raise ValueError(f"the design has {size:,} cells, and the limit is {MAX_CELLS:,}")
+        checked["factors"] = named
         checked["replications"] = whole_number(
             "replications", self.replications, 1, MAX_REPLICATIONS
         )
-        checked["seed"] = whole_number("seed", self.seed, 0, 2**63 - 1)
+        if len(checked["seed"]) == 1:
+            (checked["seed"],) = checked["seed"]
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         for cell in self.cells:
@@ -93,26 +107,50 @@ class Design:
         )
         return dataclasses.replace(paper, **changes)
 
+    @property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        """The levels of every factor, the named ones last."""
+        built_in = {name: getattr(self, name) for name in FACTORS}
+        return built_in | {"seed": levels("seed", self.seed), **self.factors}
+
     @functools.cached_property
     def cells(self) -> tuple[Cell, ...]:
         """Every combination of levels, the last factor changing fastest."""
-        cells = []
-        for combination in itertools.product(*(getattr(self, name) for name in FACTORS)):
-            settings = dict(zip(FACTORS, combination, strict=True))
+        cells, factors = [], self.levels
+        for combination in itertools.product(*factors.values()):
+            settings = dict(zip(factors, combination, strict=True))
+            named = tuple((name, settings.pop(name)) for name in self.factors)
             if isinstance(own := settings["predictors"], OwnPredictors):
                 settings.update(n=own.values.shape[0], p=own.values.shape[1], rho=None)
-            cells.append(Cell(**settings, replications=self.replications, seed=self.seed))
+            cells.append(Cell(**settings, factors=named, replications=self.replications))
         own_last = sorted(cells, key=lambda cell: isinstance(cell.predictors, OwnPredictors))
         return tuple(dict.fromkeys(own_last))
 
     @property
-    def factors(self) -> tuple[str, ...]:
+    def shown(self) -> tuple[str, ...]:
         """The factors that tables show: the paper's five, and any other not at its default."""
         return tuple(
             name
-            for name in FACTORS
-            if name in PAPER_FACTORS or getattr(self, name) != (getattr(Design, name),)
+            for name, given in self.levels.items()
+            if name in PAPER_FACTORS
+            or name in self.factors
+            or (len(given) > 1 if name == "seed" else given != (getattr(Design, name),))
         )
+
+    def widened(self, other: "Design") -> "Design":
+        """The smallest design with all the levels and replications of both.
+
+        Where two levels have one label, the other's is taken: it has the functions themselves.
+        """
+        if set(self.factors) != set(other.factors):
+            raise ValueError(f"its own factors are {list(self.factors)}, not {list(other.factors)}")
+        both = {}
+        for name, given in other.levels.items():
+            old, new = ({label(x): x for x in side} for side in (self.levels[name], given))
+            both[name] = list((new if new.keys() >= old.keys() else old | new).values())
+        named = {name: both.pop(name) for name in self.factors}
+        replications = max(self.replications, other.replications)
+        return Design(**both, factors=named, replications=replications)
 
     def cell(self, **wanted: Any) -> Cell:
         """The one cell with these levels."""
@@ -126,7 +164,7 @@ def matching(cells: Sequence[Cell], wanted: Mapping[str, Any]) -> list[Cell]:
     """The cells that have the wanted level, label or list of levels of each named factor."""
     found = list(cells)
     for name, given in wanted.items():
-        one_of("factor", name, FACTORS)
+        one_of("factor", name, cells[0].levels)
         shown = isinstance(given, str) and any(label(getattr(c, name)) == given for c in cells)
         labels = {given} if shown else set(map(label, levels(name, given)))
         found = [cell for cell in found if label(getattr(cell, name)) in labels]
@@ -137,7 +175,7 @@ def matching(cells: Sequence[Cell], wanted: Mapping[str, Any]) -> list[Cell]:
 
 def varying(cells: Sequence[Cell]) -> list[str]:
     """The factors that have more than one level among these cells."""
-    return [name for name in FACTORS if len({getattr(cell, name) for cell in cells}) > 1]
+    return [name for name in cells[0].levels if len({getattr(cell, name) for cell in cells}) > 1]
 
 
 def _check(cell: Cell) -> None:

@@ -1,16 +1,20 @@
 """Checking what a user gives for each factor, and putting it in one form."""
 
 import contextlib
+import dataclasses
+import keyword
 import math
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from jaxridge.spelling import suggestion
-from jaxridge.study.designs.cell import OwnPredictors, label
+from jaxridge.study.designs import laws
+from jaxridge.study.designs.cell import Cell, Label, OwnPredictors, SavedFunction, label
 
 Check = Callable[[str, Any], Any]
+
+KEY_COLUMNS = ("estimator", "replication", "reference")  # of tables, beside the factors
 
 _LEVEL_DEPTH = {"beta": 1, "predictors": 2}  # one level of these can be a vector or a matrix
 
@@ -22,10 +26,25 @@ def levels(factor: str, given: Any) -> tuple[Any, ...]:
     several = [given] if one_level else list(given)
     if not several:
         raise ValueError(f"{factor} needs at least one level")
-    checked = tuple(_CHECKS[factor](factor, level) for level in several)
+    checked = tuple(_CHECKS.get(factor, _named)(factor, level) for level in several)
     if len(set(map(label, checked))) < len(checked):
         raise ValueError(f"{factor} has the same level twice: {list(map(label, checked))}")
     return checked
+
+
+def named_factors(given: Any) -> dict[str, tuple[Label, ...]]:
+    """The checked levels of the user's own factors."""
+    if not isinstance(given, Mapping):
+        raise ValueError(
+            f"factors must map names to levels, as in {{'phi': [0, 1]}}, not {given!r}"
+        )
+    taken = {*dir(Cell), *(field.name for field in dataclasses.fields(Cell)), *KEY_COLUMNS}
+    for name in given:
+        if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
+            raise ValueError(f"a factor's name must do as `cell.NAME`, which {name!r} does not")
+        if name in taken:
+            raise ValueError(f"the name {name!r} is taken; give your factor another")
+    return {name: levels(name, several) for name, several in given.items()}
 
 
 def one_of(what: str, given: Any, choices: Collection[str]) -> str:
@@ -105,13 +124,17 @@ def _predictors(factor: str, given: Any) -> str | OwnPredictors:
     return OwnPredictors(given) if _is_list(given) else one_of(factor, given, ("paper", "ar1"))
 
 
-def _errors(factor: str, given: Any) -> str:
-    if not (isinstance(given, str) and re.fullmatch(r"normal|t[1-9]\d*(\.\d+)?", given)):
-        raise ValueError(
-            f"{factor} must be 'normal', or 't' and at least 1 degree of freedom as in 't3', "
-            f"not {given!r}"
-        )
+def _errors(factor: str, given: Any) -> Any:
+    if not callable(given):
+        laws.parse(given)
     return given
+
+
+def _named(factor: str, given: Any) -> Label:
+    value = _plain(given)
+    if not isinstance(value, Label) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError(f"a level of {factor} must be a finite number or text, not {value!r}")
+    return value
 
 
 def _flag(factor: str, given: Any) -> bool:
@@ -123,7 +146,7 @@ def _flag(factor: str, given: Any) -> bool:
 def _generator(factor: str, given: Any) -> Any:
     if not (callable(given) or isinstance(given, str)):
         raise ValueError(f"{factor} must be a function of (key, cell), not {given!r}")
-    return given
+    return SavedFunction(given) if isinstance(given, str) else given
 
 
 _FINITE = _number("a finite number", lambda _: True)
@@ -144,4 +167,8 @@ _CHECKS: dict[str, Check] = {
     "predictors": _predictors,
     "redraw": _flag,
     "generator": _optional(_generator),
+    "seed": lambda factor, given: whole_number(factor, _plain(given), 0, 2**63 - 1),
+    "placement": lambda factor, given: one_of(factor, given, ("last", "random")),
+    "intercept": _optional(_FINITE),
+    "scaling": lambda factor, given: one_of(factor, given, ("z", "unit")),
 }

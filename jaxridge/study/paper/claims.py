@@ -10,6 +10,7 @@ from jaxridge.study.paper.example import Example
 from jaxridge.study.results import Study
 
 HOLDS, PARTLY, FAILS, UNTESTED = "holds", "holds in part", "does not hold", "cannot be checked"
+ON_TOBACCO, THEOREM = "on Tobacco", "a theorem"
 NEARLY_ALL, MOST = 0.9, 0.5  # the shares of cases that earn the first two verdicts
 NEW_ESTIMATORS = tuple(f"MTPM{number}" for number in range(1, 7))
 GOOD_RANK = 3
@@ -80,9 +81,9 @@ def _best_on_examples(tobacco: Example) -> Claim:
     evidence = (
         f"On Tobacco {mse.idxmin()} has the smallest plug-in MSE ({mse.min():.4f}); MTPM3 ranks "
         f"{mse.rank()['MTPM3']:.0f} of {len(mse)} ({mse['MTPM3']:.4f}). The water-quality rows are "
-        "not public, so that example is unchecked."
+        "not public, so only this half of the claim can be checked."
     )
-    verdict = PARTLY if mse.idxmin() == "MTPM3" else FAILS
+    verdict = f"{HOLDS if mse.idxmin() == 'MTPM3' else FAILS} {ON_TOBACCO}"
     return Claim("MTPM3 has the smallest MSE on both real examples", verdict, evidence)
 
 
@@ -114,19 +115,13 @@ def _tobacco_outliers(tobacco: Example) -> Claim:
 
 def _theorem(mse: pd.DataFrame, tobacco: Example) -> Claim:
     statement = "At the same k and q, the robust estimator wins if the M fit has smaller variances"
-    k, q, plug_in = (tobacco.estimates[name] for name in ("k", "q", "plug-in MSE"))
-    ratio = plug_in["M"] / plug_in["OLS"]  # A² / σ̂²
-    if ratio >= 1:
-        return Claim(statement, UNTESTED, "On Tobacco the M fit has not the smaller variances.")
-    # With the same truth the biases are equal, and the MSEs differ by this times σ̂² − A².
-    eigenvalues = tobacco.eigenvalues[:, None] * (len(tobacco.scaled_residuals) - 1)
-    gains = q.to_numpy() ** 2 * np.sum(eigenvalues / (eigenvalues + k.to_numpy()) ** 2, axis=0)
+    plug_in = tobacco.estimates["plug-in MSE"]
     evidence = (
-        f"This is a theorem about the plug-in formula. On Tobacco A² is {ratio:.2f} times σ̂², and "
-        f"the robust form has the smaller MSE at {_count(gains > 0)} of the fitted pairs of k and "
-        f"q. In the simulation M beats OLS in {_count((mse['M'] < mse['OLS']).to_numpy())} cells."
+        "It follows from the plug-in formula, so no run could refute it. Its condition is that A² "
+        f"is below σ̂²; on Tobacco A² is {plug_in['M'] / plug_in['OLS']:.2f} times σ̂². In the "
+        f"simulation M beats OLS in {_count((mse['M'] < mse['OLS']).to_numpy())} cells."
     )
-    return Claim(statement, _by_share(gains > 0), evidence)
+    return Claim(statement, THEOREM, evidence)
 
 
 def _by_share(cases: np.ndarray) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,12 +14,12 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from jaxridge import datasets
-from jaxridge.study import storage
 from jaxridge.study.designs.design import PAPER_FACTORS, Design
-from jaxridge.study.paper import claims
+from jaxridge.study.paper import claims, variants
 from jaxridge.study.paper.example import Example, paper_example
 from jaxridge.study.presentation.markup import level_text, number, symbol
 from jaxridge.study.results import Study
+from jaxridge.study.storage import files
 from jaxridge.study.sweep import sweep
 
 _SIGNATURE = b'<meta name="generator" content="jaxridge">'
@@ -35,21 +36,25 @@ def reproduce(
     out, design = Path(out), Design.paper(replications=replications, seed=seed)
     page = out / "report.html"
     replaceable = page.is_file() and _SIGNATURE in page.read_bytes()
-    others = () if replaceable else (page.name, *storage.OUTPUTS)
-    storage.refuse_to_overwrite(out, storage.MANIFEST, *others)
+    others = () if replaceable else (page.name, *files.OUTPUTS)
+    files.refuse_to_overwrite(out, files.MANIFEST, *others)
     out.mkdir(parents=True, exist_ok=True)
     blends = datasets.tobacco()
-    with ThreadPoolExecutor(1) as meanwhile:
+    with ThreadPoolExecutor(1) as meanwhile, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the mse of .* is unreliable")  # the report marks them
         example = meanwhile.submit(paper_example, blends.drop(columns="y"), blends["y"])
-        study = sweep(design, progress=True)
+        study = sweep(design, measures="fallback", progress=True)
+        changed = {words: sweep(variant) for words, variant in variants.designs(design).items()}
     tobacco = example.result()
     verdicts = claims.judge(study, tobacco)
-    storage.write_atomically(page, report(study, tobacco, verdicts))
-    study.write(out)
+    files.write_atomically(page, report(study, changed, tobacco, verdicts))
+    study.write(out, replace=True)
     return study, verdicts
 
 
-def report(study: Study, tobacco: Example, verdicts: Sequence[claims.Claim]) -> str:
+def report(
+    study: Study, changed: dict[str, Study], tobacco: Example, verdicts: Sequence[claims.Claim]
+) -> str:
     """The report as one HTML page that needs no other file."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxridge.study.paper"),
@@ -62,13 +67,16 @@ def report(study: Study, tobacco: Example, verdicts: Sequence[claims.Claim]) -> 
     return templates.get_template("report.html").render(
         study=study,
         claims=verdicts,
+        variants=variants.findings(study, changed),
+        varied=variants.levels(study.design),
+        fallback=study.wide("fallback")[["TRME1", "TRME2"]],
         thresholds=(claims.NEARLY_ALL, claims.MOST),
         ranking=study.ranking().assign(failures=study.wide("failures").sum()),
         relative_error=np.median(study.wide("mcse") / study.wide()),
         figures=[_svg(_factors_figure(study)), _svg(_winners_figure(study))],
         tobacco=tobacco,
-        versions=storage.versions(),
-        device=storage.device_name(),
+        versions=files.versions(),
+        device=files.device_name(),
     )
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
     "²": r"\textsuperscript{2}",
     **{
         unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('lambda', 'lamda')}"): f"$\\{name}$"
@@ -29,6 +31,7 @@ _LATEX = {
         )
     },
 }
+_MATH = re.compile(r"(\$[^$]+\$)")
 _ACCENTED = re.compile("[À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿıİŁłŒœŠšŽžČčŞşĞğ]")  # what pdfLaTeX sets unaided
 
 
@@ -36,9 +39,15 @@ def number(value: float, digits: int = 4) -> str:
     """A figure to so many significant digits, and without an exponent if that is as short."""
     if not math.isfinite(value):
         return "NaN"
-    if 10 ** (digits - 1) <= abs(value) < 1e6:
+    if 10 ** (digits - 1) <= abs(float(f"{value:.{digits}g}")) < 1e6:
         return f"{value:.0f}"
     return f"{value:#.{digits}g}".replace(".e", "e").removesuffix(".")
+
+
+def latex_number(text: str) -> str:
+    """A number with true minus signs and powers of ten, in a form that bold and italic reach."""
+    powers = re.sub(r"e\+?(-?)0*(\d+)", r"$\\times$10\\textsuperscript{\1\2}", text)
+    return powers.replace("-", "$-$")
 
 
 def level_text(level: Any) -> str:
@@ -51,6 +60,25 @@ def level_text(level: Any) -> str:
 def symbol(factor: str) -> str:
     """A factor as a heading shows it."""
     return SYMBOLS.get(factor, factor)
+
+
+def settings_text(levels: pd.Series) -> str:
+    """The levels that apply, as in "n = 20, ρ = 0.9"."""
+    return ", ".join(f"{symbol(str(k))} = {level_text(v)}" for k, v in levels.dropna().items())
+
+
+def with_math(escape: Callable[[str], str], text: str) -> str:
+    """Escape text, but for the mathematics in it between dollar signs."""
+    parts = _MATH.split(" ".join(text.split()))
+    # The full stops keep the spaces beside the mathematics.
+    return "".join(part if i % 2 else escape(f".{part}.")[1:-1] for i, part in enumerate(parts))
+
+
+def printed_width(text: str, math: bool) -> float:
+    """About how many digits wide the text is. A capital is up to twice as wide as a digit."""
+    if math:
+        text = _MATH.sub(lambda found: re.sub(r"\\[a-zA-Z]+|[${}^_]", "", found[0]) + "m", text)
+    return len(text) + 0.9 * sum(map(str.isupper, text))
 
 
 def latex_text(text: str) -> str:

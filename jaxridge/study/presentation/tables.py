@@ -1,59 +1,102 @@
 """Tables of one measure, with a row for each cell and a column for each estimator."""
 
 import dataclasses
+import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxridge.study.presentation.markup import (
-    latex_text,
-    level_text,
-    markdown_text,
-    number,
-    symbol,
-    to_csv,
-)
+from jaxridge.study.designs.levels import one_of, whole_number
+from jaxridge.study.measuring.scores import Scores
+from jaxridge.study.presentation import latex, markup
+from jaxridge.study.presentation.markup import level_text, number, symbol
 
-if TYPE_CHECKING:
-    from jaxridge.study.results import Study
 
-# What fits on the landscape page of `latex_document`.
-PAGE_ROWS = 32
-PAGE_CHARACTERS = 160
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """How a table is written.
 
-_TITLES = {"mse": "MSE", "bias2": "Squared bias", "prediction": "Prediction error"}
-_LATEX_DOCUMENT = r"""\documentclass{article}
-\usepackage[a4paper,landscape,margin=15mm]{geometry}
-\usepackage{booktabs}
-\begin{document}
-%s\end{document}
-"""
+    Attributes:
+        digits, decimals: Significant digits, or else a fixed number of decimals.
+        mcse: Whether each figure has its Monte Carlo error in parentheses.
+        transpose: Whether the estimators make the rows.
+        caption: Words in place of the measure's name. The settings and the marks' key follow them.
+        label: For LaTeX's `\\\\ref`.
+        math: Whether names and the caption have mathematics between dollar signs.
+        width: How many digits fit across the page; wider LaTeX tables are split.
+    """
+
+    digits: int = 4
+    decimals: int | None = None
+    mcse: bool = False
+    transpose: bool = False
+    caption: str | None = None
+    label: str | None = None
+    math: bool = False
+    width: int = latex.PAGE_CHARACTERS
+
+    def __post_init__(self) -> None:
+        whole_number("digits", self.digits, 1, 17)
+        whole_number("decimals", self.decimals or 0, 0, 17)
+        whole_number("width", self.width, 1, 10**6)
+        if self.label is not None and not re.fullmatch(r"[\w:./-]+", self.label, re.ASCII):
+            raise ValueError(f"a label takes letters, digits and : . / _ -, not {self.label!r}")
+
+    def but(self, **changes: Any) -> "Style":
+        """The same style with these changes."""
+        for name in changes:
+            one_of("table option", name, vars(self))
+        return dataclasses.replace(self, **changes)
+
+    def figure(self, value: float, digits: int | None = None) -> str:
+        """A figure as text."""
+        if self.decimals is None or not abs(value) < 1e15:
+            return number(value, digits or self.digits)
+        return f"{value:z.{self.decimals}f}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
-    """`frame` holds the figures. In a table of MSE, the arrays say which of them to mark."""
+    """`frame` holds the figures, and the arrays say how to mark them.
 
-    title: str
+    The methods that write it take any option of `Style`.
+    """
+
+    name: str  # of the measure
+    own_levels: tuple[str, ...]  # that set it apart from its fellows, as in "n = 20"
+    constants: str  # the levels that they all share, and the replications
     frame: pd.DataFrame
     best: np.ndarray
     tied: np.ndarray  # cannot be told from the best
     zero_wins: np.ndarray  # for each row: guessing zero beats every estimator
     mcse: np.ndarray
     failures: np.ndarray
+    unreliable: np.ndarray
+    medians: np.ndarray | None
+    style: Style = Style()
+
+    @property
+    def title(self) -> str:
+        """The measure, and the levels that set this table apart."""
+        return ", ".join([(self.style.caption or self.name).rstrip("."), *self.own_levels])
 
     @property
     def caption(self) -> str:
-        """The title, and what the marks mean."""
+        """The title, the constant factors, the replications, and what the marks mean."""
+        median = "" if self.medians is None else "; the median follows in brackets"
         notes = [
+            (np.isfinite(self.mcse) & self.style.mcse, "Monte Carlo errors in parentheses."),
             (self.best, "Bold: the best."),
             (self.tied, "Italic: not distinguishable from it."),
             (self.zero_wins, "†: guessing zero does better than every estimator."),
+            (self.unreliable, f"‡: an unreliable mean, which a few replications decide{median}."),
             (self.failures, f"Up to {self.failures.max()} fits behind one figure failed."),
         ]
-        return " ".join([f"{self.title}.", *(note for marks, note in notes if marks.any())])
+        keys = (note for marks, note in notes if marks.any())
+        return " ".join([f"{self.title} ({self.constants}).", *keys])
 
     @property
     def row_headings(self) -> list[str]:
@@ -68,19 +111,32 @@ class Table:
             labels[row][-1] += " †"
         return labels
 
-    def to_csv(self) -> str:
+    def to_csv(self, **style: Any) -> str:
         """The figures in full precision, without marks."""
-        return to_csv(self.frame.reset_index(allow_duplicates=True))
+        how, frame = self.style.but(**style), self.frame
+        if how.mcse:
+            errors = pd.DataFrame(self.mcse, frame.index, [f"{name} mcse" for name in frame])
+            frame = pd.concat([frame, errors], axis=1)
+        if how.transpose:
+            names = [markup.settings_text(row) for _, row in _rows(frame.index.to_frame())]
+            frame = frame.T.set_axis(names, axis=1).rename_axis("estimator")
+        return markup.to_csv(frame.reset_index(allow_duplicates=True))
 
-    def to_markdown(self) -> str:
+    def to_markdown(self, **style: Any) -> str:
         """The caption and a pipe table."""
-        heading, *rows = self._text(markdown_text, "**{}**", "*{}*")
-        lines = [f"| {' | '.join(row)} |\n" for row in (heading, ["--:"] * len(heading), *rows)]
-        return f"{markdown_text(self.caption)}\n\n{''.join(lines)}"
+        table = self._restyled(style)
+        escape = table._escaping(markup.markdown_text)
+        grid = table._grid(escape, str, "**{}**", "*{}*")
+        if table.style.transpose:  # a pipe table has one row of headings
+            depth = len(self.row_headings)
+            grid = [[", ".join(words) for words in zip(*grid[:depth], strict=True)], *grid[depth:]]
+        rows = [grid[0], ["--:"] * len(grid[0]), *grid[1:]]
+        cells = ([re.sub(r"(?<!\\)\|", r"\\vert ", text) for text in row] for row in rows)
+        return f"{escape(table.caption)}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in cells)
 
-    def to_latex(self) -> str:
+    def to_latex(self, **style: Any) -> str:
         """A `table` environment, or several if one would overflow a page. Needs booktabs."""
-        return "".join(self._latex_panels())
+        return "".join(self._restyled(style)._latex_panels())
 
     def _repr_markdown_(self) -> str:
         return self.to_markdown()
@@ -88,70 +144,76 @@ class Table:
     def __repr__(self) -> str:
         return self.to_markdown()
 
-    def _text(self, escape: Callable[[str], str], bold: str, italic: str) -> list[list[str]]:
-        """The heading and the rows, as marked-up text."""
-        styles = np.select([self.best, self.tied], [bold, italic], "{}")
-        lines = [list(map(escape, [*self.row_headings, *self.frame.columns]))]
-        for labels, values, row in zip(self.row_labels, self.frame.values, styles, strict=True):
-            figures = map(str.format, row, map(number, values))
-            lines.append([*map(escape, labels), *figures])
-        return lines
+    def _restyled(self, changes: dict[str, Any]) -> "Table":
+        return dataclasses.replace(self, style=self.style.but(**changes))
+
+    def _escaping(self, escape: Callable[[str], str]) -> Callable[[str], str]:
+        return functools.partial(markup.with_math, escape) if self.style.math else escape
+
+    def _grid(
+        self, escape: Callable[[str], str], numeral: Callable[[str], str], bold: str, italic: str
+    ) -> list[list[str]]:
+        """The headings and the figures, as marked-up text."""
+        style, values = self.style, self.frame.to_numpy()
+        marks = np.select([self.best, self.tied], [bold, italic], "{}")
+
+        def entry(*at: int) -> str:
+            text = marks[at].format(numeral(style.figure(values[at])))
+            if self.unreliable[at]:
+                text += escape("‡")
+                text += (
+                    "" if self.medians is None else f" [{numeral(style.figure(self.medians[at]))}]"
+                )
+            if style.mcse and np.isfinite(self.mcse[at]):
+                text += f" ({numeral(style.figure(self.mcse[at], 2))})"
+            return text
+
+        grid = [list(map(escape, [*self.row_headings, *self.frame.columns]))]
+        for row, labels in enumerate(self.row_labels):
+            grid.append([*map(escape, labels), *(entry(row, i) for i in range(values.shape[1]))])
+        return list(map(list, zip(*grid, strict=True))) if style.transpose else grid
 
     def _latex_panels(self) -> Iterator[str]:
-        heading, *rows = self._text(latex_text, r"\textbf{{{}}}", r"\textit{{{}}}")
-        caption = latex_text(self.caption)
-        for first in range(0, len(rows), PAGE_ROWS):
-            for columns in self._columns_by_page():
-                head, *body = (
-                    " & ".join(row[column] for column in columns) + r" \\"
-                    for row in (heading, *rows[first : first + PAGE_ROWS])
-                )
-                lines = [
-                    r"\begin{table}[htbp]\centering\small\setlength{\tabcolsep}{4pt}",
-                    rf"\caption{{{caption}}}\smallskip",
-                    rf"\begin{{tabular}}{{{'r' * len(columns)}}}",
-                    *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-                    r"\end{tabular}",
-                    r"\end{table}",
-                ]
-                yield "\n".join(lines) + "\n"
-
-    def _columns_by_page(self) -> Iterator[list[int]]:
-        """Runs of columns that fit across a page, each led by the rows' labels."""
-        labels = zip(self.row_headings, *self.row_labels, strict=True)
-        widths: list[float] = [max(map(len, texts)) + 2 for texts in labels]
-        leading = list(range(len(widths)))
-        # A capital is up to twice as wide as a digit.
-        widths += [
-            max(len(name) + sum(map(str.isupper, name)) * 0.9 + 2, 10)
-            for name in self.frame.columns
+        style, escape = self.style, self._escaping(markup.latex_text)
+        grid = self._grid(escape, markup.latex_number, r"\textbf{{{}}}", r"\textit{{{}}}")
+        plain = self._grid(str, lambda text: text.replace("e", "×1"), "{} ", "{}")
+        widths = [
+            max(markup.printed_width(text, style.math) for text in column)
+            for column in zip(*plain, strict=True)
         ]
-        page: list[int] = []
-        for column in range(len(leading), len(widths)):
-            if page and sum(widths[i] for i in (*leading, *page, column)) > PAGE_CHARACTERS:
-                yield leading + page
-                page = []
-            page.append(column)
-        yield leading + page
+        depth = len(self.row_headings)
+        frame = latex.Frame(depth, 1, "l") if style.transpose else latex.Frame(1, depth, "r")
+        return latex.panels(grid, frame, widths, style.width, escape(self.caption), style.label)
 
 
-def split(study: "Study", by: list[str], rows: list[str], measure: str) -> list[Table]:
+def split(scores: Scores, by: list[str], rows: list[str], style: Style) -> list[Table]:
     """A table for each combination of the factors `by`, in the design's order."""
-    levels, contest = study.levels, study.standings
-    values = study.wide(measure).set_axis(pd.MultiIndex.from_frame(levels[rows]))
-    mcse, failures = study.wide("mcse").to_numpy(), study.wide("failures").to_numpy()
-    marked = measure == "mse"
+    levels, contest = scores.levels, scores.standings
+    index = pd.MultiIndex.from_frame(levels[rows])
+    values = pd.DataFrame(scores.value, index, pd.Index(scores.estimators, name="estimator"))
+    mcse, reliable, counts = map(scores.stacked, ("mcse", "reliable", "count"))
+    _, constant = next(_rows(levels.drop(columns=list({*by, *rows}))))
+    parts = settings(levels, by)
     return [
         Table(
-            title=", ".join([_TITLES.get(measure, measure.capitalize()), *setting]),
+            name=scores.measure.title or scores.measure.name,
+            own_levels=setting,
+            constants="; ".join(
+                filter(None, [markup.settings_text(constant), _count(counts[cells])])
+            ),
             frame=values.iloc[cells],
-            best=contest.best[cells] & marked,
-            tied=contest.tied[cells] & marked,
-            zero_wins=contest.zero_wins[cells] & marked,
+            best=contest.best[cells],
+            tied=contest.tied[cells],
+            zero_wins=contest.zero_wins[cells],
             mcse=mcse[cells],
-            failures=failures[cells],
+            failures=scores.failures[cells],
+            unreliable=~reliable[cells],
+            medians=scores.medians.value[cells] if scores.medians else None,
+            style=style.but(label=f"{style.label}-{i}")
+            if style.label and len(parts) > 1
+            else style,
         )
-        for setting, cells in settings(levels, by).items()
+        for i, (setting, cells) in enumerate(parts.items(), start=1)
     ]
 
 
@@ -166,7 +228,13 @@ def settings(levels: pd.DataFrame, factors: Sequence[str]) -> dict[tuple[str, ..
 
 def latex_document(tables: Sequence[Table]) -> str:
     """A document for pdfLaTeX with all the tables."""
-    panels = [panel for table in tables for panel in table._latex_panels()]
-    # LaTeX can hold back only so many floats.
-    pages = ["".join(panels[first : first + 2]) for first in range(0, len(panels), 2)]
-    return _LATEX_DOCUMENT % "\\clearpage\n".join(pages)
+    return latex.document([panel for table in tables for panel in table._latex_panels()])
+
+
+def _rows(levels: pd.DataFrame) -> Iterator[Any]:
+    return iter(levels.astype(object).iterrows())
+
+
+def _count(replications: np.ndarray) -> str:
+    fewest, most = replications.min(), replications.max()
+    return f"{fewest:,} to " * int(fewest < most) + f"{most:,} replications"

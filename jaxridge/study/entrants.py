@@ -1,0 +1,143 @@
+"""Who takes part in a sweep: estimators, external competitors and yardsticks."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from jaxridge.estimators.catalogue import resolve
+from jaxridge.estimators.external import External
+from jaxridge.estimators.plan import fingerprint, make_plan
+from jaxridge.estimators.shrink import Options
+from jaxridge.study.designs.cell import Cell, label
+from jaxridge.study.designs.levels import blaming
+from jaxridge.study.yardsticks import YARDSTICKS, ZERO
+
+MAX_ESTIMATORS = 1000
+
+
+class Tuned:
+    """A function from a cell to its estimator, called once for the levels that it reads."""
+
+    def __init__(self, function: Callable[[Cell], Any]) -> None:
+        self.function = function
+        self._read: list[str] = []
+        self._made: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(self, cell: Cell) -> Any:
+        """The cell's estimator: one object for all the cells that agree in those levels."""
+        if self._key(cell) not in self._made:
+            words = f"{label(self.function)!r}, taken for a function from a cell to an estimator,"
+            with blaming(f"{words} as it is no Estimator(name, k=rule) or External(name, f),"):
+                made = self.function(_Watched(cell, self._read))  # type: ignore[arg-type]
+                made = _estimator(made)
+            self._made[self._key(cell)] = made
+        return self._made[self._key(cell)]
+
+    def _key(self, cell: Cell) -> tuple[Any, ...]:
+        return tuple(getattr(cell, name) for name in self._read)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Watched:
+    """A cell that notes which of its levels are read."""
+
+    _cell: Cell
+    _read: list[str]
+
+    def __getattr__(self, name: str) -> Any:
+        level = getattr(self._cell, name)
+        if name not in self._read:
+            self._read.append(name)
+        return level
+
+
+def entrants(estimators: Any) -> tuple[Any, ...]:
+    """The entrants of a sweep, from one or several names, objects or functions of a cell."""
+    single = isinstance(estimators, str) or not isinstance(estimators, Iterable)
+    found = tuple(map(_entrant, [estimators] if single else estimators))
+    if not 1 <= len(found) <= MAX_ESTIMATORS:
+        raise ValueError(f"a sweep takes 1 to {MAX_ESTIMATORS:,} estimators, not {len(found):,}")
+    _check_names([entrant.name for entrant in found if hasattr(entrant, "name")])
+    return found
+
+
+class Field:
+    """The entrants of one sweep as they stand in each cell."""
+
+    def __init__(self, estimators: Any, first: Cell) -> None:
+        self._entrants = [e if hasattr(e, "name") else Tuned(e) for e in entrants(estimators)]
+        self._fingerprints: dict[Any, str] = {}
+        self.names = tuple(entrant.name for entrant in self._in(first))
+        _check_names(list(self.names))
+
+    def lineup(self, cell: Cell) -> dict[str, Any]:
+        """The cell's entrants, by name."""
+        found = {entrant.name: entrant for entrant in self._in(cell)}
+        if changed := [name for name in self.names if name not in found]:
+            raise ValueError(
+                f"an estimator needs one name in every cell, but {changed[0]!r} changes"
+            )
+        return found
+
+    def fingerprint(self, entrant: Any, cell: Cell) -> str:
+        """A digest that changes when the entrant's results in the cell could."""
+        key = id(entrant), None if isinstance(entrant, External) else (cell.n, cell.columns)
+        if key not in self._fingerprints:
+            with blaming(f"the estimator {entrant.name!r}"):
+                self._fingerprints[key] = _fingerprint(entrant, cell)
+        return self._fingerprints[key]
+
+    def _in(self, cell: Cell) -> list[Any]:
+        return [e(cell) if isinstance(e, Tuned) else e for e in self._entrants]
+
+
+def options(cell: Cell) -> Options:
+    """How the estimators treat the cell's columns."""
+    return Options(unpenalized=cell.columns - cell.p)
+
+
+def refusal(entrant: Any, cell: Cell) -> str:
+    """Why the entrant cannot be fitted to so few rows as the cell has. Empty if it can."""
+    if cell.n > cell.columns or entrant is ZERO or isinstance(entrant, External):
+        return ""
+    estimator = entrant.knowing(0.0, 1.0) if is_yardstick(entrant.name) else entrant
+    try:
+        make_plan(estimator, (cell.n, cell.columns), float, options(cell))
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
+def is_yardstick(name: str) -> bool:
+    """Whether an entrant of this name is measured, but takes no part in the contest."""
+    return name.lower() in YARDSTICKS
+
+
+def _fingerprint(entrant: Any, cell: Cell) -> str:
+    if isinstance(entrant, External):
+        return entrant.fingerprint()
+    if is_yardstick(entrant.name) or refusal(entrant, cell):
+        return entrant.name
+    return fingerprint(entrant, cell.n, cell.p)
+
+
+def _entrant(given: Any) -> Any:
+    if any(given is yardstick for yardstick in YARDSTICKS.values()):
+        return given
+    if isinstance(given, str) and is_yardstick(given):
+        return YARDSTICKS[given.lower()]
+    if hasattr(given, "fit"):
+        raise TypeError(f"give a regressor a name, as in External('mine', {given!r})")
+    return given if callable(given) else _estimator(given)
+
+
+def _estimator(given: Any) -> Any:
+    (estimator,) = [given] if isinstance(given, External) else resolve([given])
+    if is_yardstick(estimator.name):
+        raise ValueError(f"{estimator.name!r} is the name of a yardstick; choose another")
+    return estimator
+
+
+def _check_names(names: list[str]) -> None:
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise ValueError(f"each estimator needs a name of its own; repeated: {', '.join(repeated)}")

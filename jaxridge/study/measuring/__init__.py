@@ -1,0 +1,1 @@
+"""From the estimates of each replication to figures with Monte Carlo errors."""

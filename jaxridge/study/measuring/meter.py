@@ -1,0 +1,132 @@
+"""Measures made ready to run, and applied to every fit of a launch. Pure JAX."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxridge.bases.status import Status, succeeded
+from jaxridge.engine.tracing import trace, trace_hash
+from jaxridge.study.designs.cell import Cell
+from jaxridge.study.designs.levels import blaming
+from jaxridge.study.measuring.measures import BUILT_IN, Measure
+from jaxridge.study.measuring.replication import Replication, field_shapes
+from jaxridge.study.measuring.summaries import Totals
+
+_SHARED_RANK = {"X": 2, "X_test": 2, "gram": 2}  # at which these lack the axis of replications
+
+
+class Fits(NamedTuple):
+    """Some estimators' fits to the columns as they saw them. Axes: replication, estimator.
+
+    What no measure reads is None.
+    """
+
+    coef: Any
+    status: Any
+    k: Any = None
+    q: Any = None
+    fell_back: Any = None
+    base_coef: Any = None
+    std_error: Any = None
+    dof: Any = None
+
+
+class Meter(NamedTuple):
+    """A measure as it computes now, and the fields that it reads."""
+
+    function: Any
+    reads: frozenset[str]
+
+
+def meter(measure: Measure, cell: Cell) -> Meter:
+    """Trace the measure for cells like this one, on no more fields than it reads."""
+    leaves, tree = jax.tree.flatten(field_shapes(cell))
+    return (_built_in_meter if measure in BUILT_IN.values() else _meter)(measure, tree, *leaves)
+
+
+def fingerprint(measure: Measure, cell: Cell) -> str:
+    """A digest of what the measure computes in cells like this one."""
+    if measure in BUILT_IN.values():
+        return measure.source
+    return trace_hash(functools.partial(_evaluate, measure, set()), field_shapes(cell))
+
+
+def _meter(measure: Measure, tree: Any, *leaves: Any) -> Meter:
+    shapes, reads = tree.unflatten(leaves), set[str]()
+    evaluate = functools.partial(_evaluate, measure, reads)
+    jax.eval_shape(evaluate, shapes)
+    return Meter(trace(evaluate, {name: shapes[name] for name in reads}), frozenset(reads))
+
+
+_built_in_meter = functools.lru_cache(256)(_meter)
+
+
+def _evaluate(measure: Measure, reads: set[str], fields: Mapping[str, Any]) -> Array:
+    replication = Replication(fields)
+    with blaming(f"the measure {measure.name!r}"):
+        value = jnp.asarray(measure.function(replication), float)
+    if value.shape:
+        raise ValueError(f"the measure {measure.name!r} must give one number, not {value.shape}")
+    reads |= replication._read
+    return value
+
+
+def measure_fits(
+    meters: Sequence[tuple[Any, Mapping[str, None]]],
+    parts: Sequence[Fits],
+    data: Mapping[str, Any],
+    lengths: Array | None,
+    first: Array,
+    wanted: Array,
+) -> tuple[list[Array], Totals]:
+    """Each measure's values (estimators, replications), and the sums over the first `wanted`.
+
+    `meters` pairs each function with the fields it reads. One cell's rows of the fits begin at
+    `first`, and `lengths` is what its columns were divided by.
+    """
+    beta = data["beta"]
+    fits = jax.tree.map(
+        lambda *x: lax.dynamic_slice_in_dim(jnp.concatenate(x, axis=1), first, len(beta)), *parts
+    )
+    own = _fields(fits, beta.shape[1], lengths)
+    has_estimate = (fits.status != Status.SINGULAR.value) & (fits.status != Status.NON_FINITE.value)
+    of_estimator = {name: 0 if name in own else None for name in (*own, *data)}
+    of_replication = dict.fromkeys(of_estimator, 0) | {
+        name: None for name, x in data.items() if name == "cell" or x.ndim == _SHARED_RANK.get(name)
+    }
+
+    def apply(function: Any, reads: Mapping[str, None]) -> Array:
+        for axes in (of_estimator, of_replication):
+            function = jax.vmap(function, ({name: axes[name] for name in reads},))
+        values = function({name: (own | dict(data))[name] for name in reads})
+        return jnp.where(has_estimate, values, jnp.nan).T
+
+    counted = (jnp.arange(len(beta)) < wanted)[:, None]
+    error = jnp.where(has_estimate[..., None], own["coef"] - beta[:, None], jnp.nan)
+    totals = Totals(
+        failures=jnp.sum(counted & ~succeeded(fits.status), axis=0),
+        error=jnp.sum(jnp.where(counted[..., None], error, 0), axis=0),
+        signal=jnp.full(fits.status.shape[1], jnp.sum(jnp.where(counted, beta**2, 0))),
+    )
+    # With the status, there is something to map over whatever else a measure reads.
+    return [apply(_ignoring_extras(f, r), {"status": None, **r}) for f, r in meters], totals
+
+
+def _ignoring_extras(function: Any, reads: Mapping[str, None]) -> Any:
+    return lambda fields: function({name: fields[name] for name in reads})
+
+
+def _fields(fits: Fits, p: int, lengths: Array | None) -> dict[str, Array]:
+    """The fits as a `Replication` shows them: slopes in X's units, apart from the intercept."""
+    fields = {name: x for name, x in fits._asdict().items() if x is not None}
+    for name in fields.keys() & {"coef", "base_coef", "std_error", "dof"}:
+        fields[name] = fields[name][..., -p:]
+        if lengths is not None and name != "dof":
+            fields[name] /= lengths[..., None, :]
+    has_intercept = fits.coef.shape[-1] > p
+    intercept = fits.coef[..., 0] if has_intercept else jnp.zeros(fits.status.shape)
+    return fields | {"intercept": intercept}

@@ -1,0 +1,210 @@
+"""Summing up a cell's replications as they stream past, in memory that does not grow with them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxridge.study.measuring.measures import Measure
+
+EXACT_MEDIAN = 20_000  # replications; beyond them, values are rounded and equal ones counted
+MANTISSA_BITS = 10  # kept by that rounding, which so errs by under 0.05%
+
+# A mean is unreliable if its Monte Carlo error is large for want of tails, not of replications.
+HEAVY_SPREAD = 2.5  # standard deviation over mean size; a squared normal error has 1.4
+LARGE_ERROR = 0.1  # Monte Carlo error over mean size
+
+
+class Totals(NamedTuple):
+    """Sums over replications, for each of E estimators."""
+
+    failures: Any  # (E,)
+    error: Any  # (E, p) β̂ − β
+    signal: Any  # (E,) ‖β‖², the loss of guessing zero
+
+
+class Piece(NamedTuple):
+    """Consecutive replications of some estimators in one cell."""
+
+    start: int
+    estimators: tuple[str, ...]
+    values: Mapping[str, np.ndarray]  # (E, replications) for each measure's source
+    totals: Totals
+
+    @property
+    def stop(self) -> int:
+        """The number of the replication after its last."""
+        return self.start + self.values["mse"].shape[1]
+
+
+class Figure(NamedTuple):
+    """One measure in one cell, for each of E estimators."""
+
+    count: np.ndarray  # type: ignore[assignment]
+    value: np.ndarray
+    mcse: np.ndarray
+    reliable: np.ndarray
+    covariance: np.ndarray  # (E, E) of the values; NaN for a pair that is not known
+
+    @classmethod
+    def missing(cls, size: int) -> "Figure":
+        """That of estimators which were not run."""
+        unknown = (np.full(shape, np.nan) for shape in (size, size, (size, size)))
+        value, mcse, covariance = unknown
+        return cls(np.zeros(size, int), value, mcse, np.ones(size, bool), covariance)
+
+    def select(self, columns: Sequence[int]) -> "Figure":
+        """That of some of the estimators."""
+        rows = Figure(*(part[list(columns)] for part in self))
+        return rows._replace(covariance=rows.covariance[:, list(columns)])
+
+    def fill(self, columns: Sequence[int], part: "Figure") -> None:
+        """Enter the figure of some of the estimators."""
+        for whole, values in zip(self, part, strict=True):
+            whole[np.ix_(*[columns] * whole.ndim)] = values
+
+
+class Summary(NamedTuple):
+    """All that a study knows of one cell."""
+
+    figures: Mapping[str, Figure]
+    totals: Totals
+    values: Mapping[str, np.ndarray] | None = None  # as a `Piece` has them, if they were kept
+
+    def select(self, columns: list[int]) -> "Summary":
+        """That of some of the estimators."""
+        return Summary(
+            {name: figure.select(columns) for name, figure in self.figures.items()},
+            Totals(*(part[columns] for part in self.totals)),
+            self.values and {name: values[columns] for name, values in self.values.items()},
+        )
+
+
+class Mean:
+    """Means and their covariances, merged as Chan, Golub and LeVeque do."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean: Any = 0.0
+        self.products: Any = 0.0  # about the mean
+        self.size: Any = 0.0  # the sum of the absolute values
+
+    @np.errstate(all="ignore")
+    def add(self, values: np.ndarray) -> None:
+        """Take in (E, replications) more values."""
+        count, mean = values.shape[1], values.mean(axis=1)
+        centred, step = values - mean[:, None], mean - self.mean
+        share = count / (self.count + count)
+        between = np.outer(step, step) * self.count * share if self.count else 0
+        self.products = self.products + _products(centred) + between
+        self.size = self.size + np.abs(values).sum(axis=1)
+        self.mean, self.count = self.mean + step * share, self.count + count
+
+    def figure(self) -> Figure:
+        """The means so far."""
+        return figure_of_means(self.count, self.mean, self.products, self.size / self.count)
+
+
+@np.errstate(all="ignore")
+def figure_of_means(count: int, mean: np.ndarray, products: np.ndarray, size: np.ndarray) -> Figure:
+    """From the means, the sums of products about them, and the mean absolute values."""
+    covariance = _finite(products / (count * (count - 1) or np.nan))
+    mcse = np.sqrt(np.maximum(np.diagonal(covariance), 0))
+    heavy = (mcse * count**0.5 > HEAVY_SPREAD * size) & (mcse > LARGE_ERROR * size)
+    is_share = np.isclose(np.diagonal(products) / count + mean**2, size, rtol=1e-9, atol=0)
+    return Figure(np.full(len(mean), count), _finite(mean), mcse, ~heavy | is_share, covariance)
+
+
+class Median:
+    """Medians: exact up to `EXACT_MEDIAN` replications, and whatever the order, within 0.05%."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.waiting: list[np.ndarray] = []
+        self.counted: list[tuple[np.ndarray, np.ndarray]] = []  # distinct values, and how often
+
+    def add(self, values: np.ndarray) -> None:
+        """Take in (E, replications) more values."""
+        self.count += values.shape[1]
+        self.waiting.append(values)
+        if sum(part.shape[1] for part in self.waiting) > EXACT_MEDIAN:
+            self._compact()
+
+    @np.errstate(all="ignore")
+    def figure(self) -> Figure:
+        """The medians so far. Their errors come from the ranks that bound a 95% interval."""
+        middle, reach = (self.count - 1) / 2, min(0.98 * self.count**0.5, (self.count - 1) / 2)
+        places = np.array([middle, middle - reach, middle + reach, self.count - 1])
+        below, above = map(self._ranked(), (np.floor(places), np.ceil(places)))
+        median, low, high, last = (below + places % 1 * (above - below)).T
+        spoilt = np.isnan(above[:, -1])  # NaN sorts last
+        figure = Figure.missing(len(last))
+        figure.count[:] = self.count
+        figure.value[:] = np.where(spoilt, np.nan, median)
+        figure.mcse[:] = np.where(spoilt, np.nan, (high - low) / (4 * reach) * self.count**0.5)
+        return figure
+
+    def _ranked(self) -> Any:
+        """A function from ranks to each estimator's values there."""
+        if not self.counted:
+            ordered = np.sort(np.concatenate(self.waiting, axis=1))
+            return lambda ranks: ordered[:, ranks.astype(int)]
+        self._compact()
+        return lambda ranks: np.array(
+            [x[np.searchsorted(np.cumsum(often), ranks, "right")] for x, often in self.counted]
+        )
+
+    def _compact(self) -> None:
+        if not self.waiting:
+            return
+        fraction, exponent = np.frexp(np.concatenate(self.waiting, axis=1))
+        rounded = np.ldexp(
+            np.rint(fraction * 2 ** (MANTISSA_BITS + 1)), exponent - MANTISSA_BITS - 1
+        )
+        new = [np.unique(row, return_counts=True) for row in rounded]
+        self.counted = list(map(_merged, self.counted, new)) or new
+        self.waiting = []
+
+
+def tally_for(measure: Measure) -> Mean | Median:
+    """An empty tally of the kind that the measure needs."""
+    return Median() if measure.median else Mean()
+
+
+class Tallies:
+    """Sums up a cell from its pieces, which come in order and all have the same estimators."""
+
+    def __init__(self, measures: Sequence[Measure], keep: bool) -> None:
+        self._tallies = {measure: tally_for(measure) for measure in measures}
+        self._kept: list[Mapping[str, np.ndarray]] | None = [] if keep else None
+        self._totals: Any = (0, 0, 0)
+
+    def add(self, piece: Piece) -> None:
+        """Take in the next piece."""
+        for measure, tally in self._tallies.items():
+            tally.add(piece.values[measure.source])
+        self._totals = Totals(*map(np.add, self._totals, piece.totals))
+        if self._kept is not None:
+            self._kept.append(piece.values)
+
+    def summary(self) -> Summary:
+        """The cell so far."""
+        figures = {measure.name: tally.figure() for measure, tally in self._tallies.items()}
+        if not (kept := self._kept):
+            return Summary(figures, self._totals)
+        values = {name: np.hstack([part[name] for part in kept]) for name in kept[0]}
+        return Summary(figures, self._totals, values)
+
+
+def _products(centred: np.ndarray) -> np.ndarray:
+    return centred @ centred.T
+
+
+def _merged(*sides: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    values, often = map(np.concatenate, zip(*sides, strict=True))
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(places, often)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isinf(values), np.nan, values)
