@@ -3,12 +3,12 @@ from .analysis.bootstrap import Bootstrap as Bootstrap
 from .analysis.comparison import compare as compare
 from .analysis.fitting import fit as fit
 from .analysis.result import Fit as Fit
-from .bases.base import LeastSquares as LeastSquares
 from .bases.base import MFit as MFit
-from .bases.base import m_estimate as m_estimate
+from .bases.least_squares import LeastSquares as LeastSquares
 from .bases.losses import Bisquare as Bisquare
 from .bases.losses import Hampel as Hampel
 from .bases.losses import Huber as Huber
+from .bases.losses import Loss as Loss
 from .bases.mm import MM as MM
 from .bases.penalised import Penalised as Penalised
 from .bases.status import Status as Status
@@ -22,7 +22,9 @@ from .estimators.families import FAMILIES as FAMILIES
 from .estimators.paper import PAPER_ESTIMATORS as PAPER_ESTIMATORS
 from .estimators.shrink import Solution as Solution
 from .estimators.solve import explain as explain
+from .estimators.solve import m_estimate as m_estimate
 from .estimators.solve import solve as solve
+from .running.batch import explain_batch as explain_batch
 from .running.batch import solve_batch as solve_batch
 from .study.design_file import read_design as read_design
 from .study.designs.cell import Cell as Cell

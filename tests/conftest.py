@@ -4,11 +4,13 @@ import jax
 import pytest
 from hypothesis import settings
 
-from jaxridge.running.batch import QUICK_COMPILE
+from jaxridge.running.programs import QUICK_COMPILE
 
 # The tests compile hundreds of programs and run each briefly, so they skip XLA's optimisations.
 # `XLA_FLAGS= pytest` tests the optimised code.
 os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={v}".lower() for k, v in QUICK_COMPILE.items()))
+
+os.environ["JAXRIDGE_CACHE"] = "off"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

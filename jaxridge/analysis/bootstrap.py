@@ -9,13 +9,17 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxridge.analysis.inputs.frames import require_size
+from jaxridge.analysis.runs import Run
 from jaxridge.analysis.scaling import standardize_y
-from jaxridge.analysis.solving import Solved
+from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
-from jaxridge.running.batch import solve_batch
+from jaxridge.estimators.estimator import Estimator
+from jaxridge.running.batch import run as run_batch
 
 MAX_RESAMPLES = 1_000_000
 LEAST_SUCCESS = 0.75
+REJECTED = 1e-12  # a robust weight
 _CELLS_AT_ONCE = 10_000_000
 
 
@@ -65,49 +69,55 @@ class Bootstrap:
         return f"<Bootstrap: {len(self.coef)} refits, and {self.failures} that failed>"
 
 
-def bootstrap(solved: Solved, terms: pd.Index, resamples: int, seed: int) -> Bootstrap:
-    """Add fresh errors to the base fit, with X as it is, and run the estimator and its base.
+def bootstrap(run: Run, terms: pd.Index, resamples: int, seed: int) -> Bootstrap:
+    """Add fresh errors to the unshrunk fit, with X as it is, and run the estimator and that fit.
 
     Resampling whole rows would repeat some, and a robust scale collapses onto repeated rows.
     """
     if not 2 <= resamples <= MAX_RESAMPLES:
         raise ValueError(f"resamples must be from 2 to {MAX_RESAMPLES:,}, not {resamples}")
-    if solved.base.status == Status.EXACT_FIT:
+    truth = run.unshrunk or run
+    if truth.base.status == Status.EXACT_FIT:
         raise ValueError("an exact fit has no errors to resample")
-    problem, draw = solved.problem, _error_source(solved, seed)
-    batches = math.ceil(resamples / max(1, _CELLS_AT_ONCE // len(problem.design)))
-    wild = np.arange(batches * math.ceil(resamples / batches)) % 2 == 1
-    parts = [_refit(solved, draw(part)) for part in np.split(wild, batches)]
-    refits = jax.tree.map(lambda *fields: np.concatenate(fields)[:resamples], *parts)
-    good = (refits.status == Status.OK).all(axis=1)
+    # Each copy of a repeated row needs an error of its own.
+    copies = np.ceil(run.data.counts).astype(int)
+    require_size(copies.sum(), run.data.X.shape[1])
+    rows = np.repeat(np.arange(len(copies)), copies)
+    draw = _error_source(truth, rows, seed)
+    batches = math.ceil(resamples / max(1, _CELLS_AT_ONCE // len(rows)))
+    wild = np.arange(resamples) % 2 == 1
+    parts = [_refits(run, truth, rows, draw(part)) for part in np.array_split(wild, batches)]
+    refits, plain = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
+    status = np.maximum(refits.status, plain.status)
+    good = status == Status.OK
     if good.mean() < LEAST_SUCCESS:
-        cause = Status(int(np.bincount(refits.status[refits.status > 0]).argmax())).message
+        cause = Status(int(np.bincount(status[~good]).argmax())).message
         raise ValueError(f"{1 - good.mean():.0%} of the resamples have no usable fit: {cause}")
     shown = slice(-len(terms), None)
-    coef, base = refits.coef[good][..., shown], problem.restore(solved.base.coef)[shown]
-    errors, wild = np.abs(coef[:, -1] - base) / np.sqrt(refits.mse[good, -1:]), wild[:resamples]
+    base = truth.standardised.restore(truth.base.coef)[shown]
+    errors = np.abs(plain.coef[good, shown] - base) / np.sqrt(plain.mse[good, None])
     return Bootstrap(
-        coef=pd.DataFrame(coef[:, 0], columns=terms),
-        k=refits.k[good, 0],
-        q=refits.q[good, 0],
+        coef=pd.DataFrame(refits.coef[good, shown], columns=terms),
+        k=refits.k[good],
+        q=refits.q[good],
         failures=int((~good).sum()),
-        _estimate=problem.restore(solved.solution.coef)[shown],
-        _unshrunk=None if solved.unshrunk is None else base,
+        _estimate=run.standardised.restore(run.solution.coef)[shown],
+        _unshrunk=None if run.unshrunk is None else base,
         _errors=(errors[wild[good]], errors[~wild[good]]),
     )
 
 
-def _error_source(solved: Solved, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+def _error_source(run: Run, rows: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:
     """Draws a row of errors for each flag: residuals with random signs.
 
     In a *wild* resample each row keeps its own residual, which is right when the errors' spread
     varies. In the others it takes any row's, which is more accurate in small samples.
     """
-    rng, left = np.random.default_rng(seed), _left_in_residuals(solved)
+    rng, left = np.random.default_rng(seed), _left_in_residuals(run)[rows]
     telling = left > 1e-12
-    own = solved.base_residuals / np.where(telling, left, 1)
+    own = run.base_residuals[rows] / np.where(telling, left, 1)
     # A rejected row stays rejected: with a good error, it would lend the fit a false precision.
-    rejected = solved.base.weights == 0
+    rejected = run.base.weights[rows] < REJECTED
     pool = own[telling & ~rejected]
 
     def draw(wild: np.ndarray) -> np.ndarray:
@@ -118,38 +128,44 @@ def _error_source(solved: Solved, seed: int) -> Callable[[np.ndarray], np.ndarra
     return draw
 
 
-def _left_in_residuals(solved: Solved) -> np.ndarray:
+def _left_in_residuals(run: Run) -> np.ndarray:
     """The factor by which each row's residual understates its error."""
-    design = solved.problem.design
-    if solved.unshrunk is not None:
-        unexplained = 1 - _leverages(design * np.sqrt(solved.trust)[:, None])
-        return np.sqrt(np.where(unexplained > 1e-8, unexplained, 0))
+    design, counts, is_penalised = run.standardised.design, run.data.counts, run.penalties.any()
+    weights = counts * (run.base.weights if is_penalised else run.trust)
+    penalty = np.diag(np.sqrt(run.penalties))[run.penalties > 0]
+    q = np.linalg.qr(np.vstack([design * np.sqrt(weights)[:, None], penalty])).Q
+    unexplained = 1 - (q[: len(design)] ** 2).sum(axis=1) / counts
     # A penalised fit may all but interpolate, so it takes leave-one-out residuals.
-    penalty = np.sqrt(solved.solution.k) * np.eye(design.shape[1])[solved.problem.unpenalized :]
-    weighted = design * np.sqrt(solved.base.weights)[:, None]
-    return 1 - _leverages(np.vstack([weighted, penalty]))[: len(design)]
+    return unexplained if is_penalised else np.sqrt(np.where(unexplained > 1e-8, unexplained, 0))
 
 
-def _leverages(design: np.ndarray) -> np.ndarray:
-    return (np.linalg.qr(design).Q ** 2).sum(axis=1)
-
-
-def _refit(solved: Solved, errors: np.ndarray) -> Any:
-    """A `Solution` by resample and estimator, with `coef` in the user's units.
+def _refits(run: Run, truth: Run, rows: np.ndarray, errors: np.ndarray) -> list[Any]:
+    """The estimator's `Solution` by resample, and the unshrunk fit's, in the user's units.
 
     `mse` is relative to that of the observed data. For an unshrunk fit, it is a ratio of variances.
     """
-    problem, residuals = solved.problem, solved.base_residuals
-    weighted = problem.response.values - residuals + np.vstack([residuals, errors])
-    y = weighted / problem.root * problem.response.spread + problem.response.centre
-    response = standardize_y(y, problem.root, problem.unpenalized > 0, problem.y_scale)
-    refits: Any = solve_batch(
-        problem.design,
-        response.values,
-        [estimator for estimator in (solved.estimator, solved.unshrunk) if estimator is not None],
-        unpenalized=problem.unpenalized,
-        standardize=problem.standardize,
-    )
-    coef = problem.restore(refits.coef.swapaxes(0, 1), response).swapaxes(0, 1)
-    mse = refits.mse * response.spread**2
-    return jax.tree.map(lambda field: field[1:], refits._replace(coef=coef, mse=mse / mse[0]))
+    seen, residuals = truth.standardised, truth.base_residuals[rows]
+    scaled = seen.response.values[rows] - residuals + np.vstack([residuals, errors])
+    y = scaled / seen.row_scale[rows] * seen.response.spread + seen.response.centre
+    counts = (seen.counts / np.ceil(seen.counts))[rows]
+    response = standardize_y(y, seen.row_scale[rows], counts, run.data.intercept, seen.y_scale)
+
+    def refit(like: Run, estimators: list[Estimator]) -> list[Any]:
+        design, options = like.standardised.design, like.standardised.options
+        batch: Any = (
+            design[None, rows],
+            response.values,
+            None if (counts == 1).all() else counts[None],
+        )
+        found = jax.tree.map(
+            lambda x: x.swapaxes(0, 1), run_batch(estimators, Rows(*batch), options)[0]
+        )
+        mse = found.mse * response.spread[:, 0] ** 2
+        found = found._replace(
+            coef=like.standardised.restore(found.coef, response), mse=mse / mse[:, :1]
+        )
+        return [jax.tree.map(lambda x, i=i: x[i, 1:], found) for i in range(len(estimators))]
+
+    if truth is not run:
+        return refit(run, [run.estimator]) + refit(truth, [truth.estimator])
+    return refit(run, [run.estimator, Estimator("unshrunk", base=run.estimator.base)])

@@ -1,30 +1,29 @@
 """Comparing estimators on the user's data by robust cross-validation."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxridge.analysis.observations import Observations, observe
-from jaxridge.analysis.problem import Problem, pose
+from jaxridge.analysis.runs import DEFAULT_ESTIMATOR
 from jaxridge.analysis.scaling import YScale
-from jaxridge.analysis.solving import DEFAULT_ESTIMATOR, compiled, run_plan
+from jaxridge.analysis.standardised import Standardised, standardise
+from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD
 from jaxridge.bases.status import succeeded
 from jaxridge.estimators.catalogue import resolve
-from jaxridge.estimators.plan import Plan
-from jaxridge.estimators.shrink import Solution
+from jaxridge.estimators.estimator import Estimator
+from jaxridge.running.batch import run
 
 USUAL_RIVALS = ("OLS", "RR", "M", "MTPM1", DEFAULT_ESTIMATOR)
 CAP = 3.0  # in robust standard deviations of the held-out errors
 _TIE = 1e-6  # of the range of most of y
 _CELLS_AT_ONCE = 20_000_000
-_SMALL_DESIGN = 10_000  # cells; a comparison has more to compile than a fit, and is seldom repeated
-
-Splits = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def compare(
@@ -49,78 +48,81 @@ def compare(
     - `failed_folds`: fits that failed. Their rows count as errors at the cap.
     """
     data, estimators = observe(X, y, **options), resolve(estimators)
-    rows = data.rows
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
-    with ThreadPoolExecutor(1) as meanwhile:  # its shape differs, so it compiles beside the folds
-        pending = meanwhile.submit(_solve_alike, [pose(data, rows, y_scale)], estimators)
-        errors, failures = _held_out(data, estimators, _splits(len(rows), folds, seed), y_scale)
-    whole = pending.result()
+    rows, shares, fold_of = _dealt(data.counts, folds, seed)
+    tests = (
+        np.bincount(rows[fold_of == f], shares[fold_of == f], len(data.y))
+        for f in range(fold_of.max() + 1)
+    )
+    training = [data.counts, *(np.maximum(data.counts - test, 0) for test in tests)]
+    fits = _fit_each(data, estimators, training, y_scale)
+    fitted = succeeded(fits.status)
+    errors = np.empty((len(estimators), len(rows)))
+    for fold, coef in enumerate(np.where(fitted[..., None], fits.coef, np.nan)[1:]):
+        errors[:, fold_of == fold] = _errors(data, rows[fold_of == fold], coef)
     cv_error, gap_se = _capped_error(errors, data.y[rows], data.precisions[rows])
-    fitted = succeeded(whole.status[0])
     table = pd.DataFrame(
         {
             "cv_error": cv_error,
             "gap_se": gap_se,
-            "plug_in_mse": np.where(fitted, whole.mse[0], np.nan),
-            "k": np.where(fitted, whole.k[0], np.nan),
-            "q": np.where(fitted, whole.q[0], np.nan),
-            "failed_folds": failures,
+            "plug_in_mse": np.where(fitted[0], fits.mse[0], np.nan),
+            "k": np.where(fitted[0], fits.k[0], np.nan),
+            "q": np.where(fitted[0], fits.q[0], np.nan),
+            "failed_folds": np.sum(~fitted[1:], axis=0),
         },
         index=pd.Index([estimator.name for estimator in estimators], name="estimator"),
     )
     return table.sort_values("cv_error", kind="stable")
 
 
-def _held_out(
-    data: Observations, estimators: tuple[Any, ...], splits: Splits, y_scale: YScale
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each estimator, its error on every row, and how many of its fits failed."""
-    rows = data.rows
-    errors = np.empty((len(estimators), len(rows)))
-    failures = np.zeros(len(estimators), dtype=int)
-    for problems, tests in _batches(data, splits, y_scale):
-        solutions = _solve_alike(problems, estimators)
-        failed = ~succeeded(np.asarray(solutions.status))
-        failures += failed.sum(axis=0)
-        coefs = np.where(failed[..., None], np.nan, solutions.coef)
-        for problem, test, coef in zip(problems, tests, coefs, strict=True):
-            errors[:, test] = _errors(data, rows[test], problem.restore(coef))
-    return errors, failures
+def _dealt(counts: np.ndarray, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each copy of a row: the row, the copy's weight, which is at most 1, and its fold."""
+    copies = np.ceil(counts).astype(int)
+    rows = np.repeat(np.arange(len(counts)), copies)
+    order, fold_of = np.random.default_rng(seed).permutation(len(rows)), np.empty_like(rows)
+    for fold, members in enumerate(np.array_split(order, min(folds, len(rows)))):
+        fold_of[members] = fold
+    return rows, (counts / copies)[rows], fold_of
 
 
-def _splits(n: int, folds: int, seed: int) -> Splits:
-    """Training and test positions. Training sets have one size, so they share one compilation."""
-    order = np.random.default_rng(seed).permutation(n)
-    tests = np.array_split(order, min(folds, n))
-    start = 0
-    for test in tests:
-        yield np.sort(np.roll(order, -start)[len(tests[0]) :]), test
-        start += len(test)
+def _fit_each(
+    data: Observations,
+    estimators: tuple[Estimator, ...],
+    training: list[np.ndarray],
+    y_scale: YScale,
+) -> Any:
+    """A `Solution` by set of row weights and estimator, with `coef` in the user's units."""
+    found: dict[tuple[int, int], Any] = {}
+    for as_they_are in {estimator.base.sees_columns for estimator in estimators}:
+        columns = [i for i, e in enumerate(estimators) if e.base.sees_columns == as_they_are]
+        folds = (standardise(data, counts, y_scale, as_they_are) for counts in training)
+        for alike in _batches(folds):
+            parts = zip(
+                *((f.design, f.response.values, f.counts) for f in alike.values()), strict=True
+            )
+            options = next(iter(alike.values())).options
+            solutions = run([estimators[i] for i in columns], Rows(*map(np.stack, parts)), options)[
+                0
+            ]
+            for (member, (number, fold)), (row, column) in itertools.product(
+                enumerate(alike.items()), enumerate(columns)
+            ):
+                one = solutions._make(field[member, row] for field in solutions)
+                found[number, column] = one._replace(coef=fold.restore(one.coef))
+    shape, in_order = (len(training), len(estimators)), [found[place] for place in sorted(found)]
+    return jax.tree.map(lambda *x: np.reshape(x, (*shape, *np.shape(x[0]))), *in_order)
 
 
-def _batches(
-    data: Observations, splits: Splits, y_scale: YScale
-) -> Iterator[tuple[list[Problem], list[np.ndarray]]]:
-    """Folds in batches of one shape. A fold that lacks a rare category has fewer columns."""
-    rows = data.rows
-    waiting: dict[Any, tuple[list[Problem], list[np.ndarray]]] = defaultdict(lambda: ([], []))
-    for train, test in splits:
-        problem = pose(data, rows[train], y_scale)
-        kind = (problem.design.shape, problem.standardize)
-        problems, tests = waiting[kind]
-        problems.append(problem)
-        tests.append(test)
-        if len(problems) * problem.design.size > _CELLS_AT_ONCE:
+def _batches(folds: Iterable[Standardised]) -> Iterator[dict[int, Standardised]]:
+    """Folds by number, in batches of one shape. A fold that lacks a category has fewer columns."""
+    waiting: dict[Any, dict[int, Standardised]] = defaultdict(dict)
+    for number, fold in enumerate(folds):
+        kind = fold.design.shape, fold.options
+        waiting[kind][number] = fold
+        if len(waiting[kind]) * fold.design.size > _CELLS_AT_ONCE:
             yield waiting.pop(kind)
     yield from waiting.values()
-
-
-def _solve_alike(problems: list[Problem], estimators: tuple[Any, ...]) -> Solution:
-    designs = np.stack([problem.design for problem in problems])
-    responses = np.stack([problem.response.values for problem in problems])
-    each = compiled(Plan.each, designs[0].size <= _SMALL_DESIGN)
-    return run_plan(each, estimators, problems[0], designs, responses)
 
 
 def _errors(data: Observations, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:

@@ -1,22 +1,17 @@
 """What explains a fit: collinearity, leverage, standard errors and the ridge trace."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxridge.analysis.observations import Observations
-from jaxridge.analysis.problem import Problem
-from jaxridge.analysis.scaling import robust_distances, z_score
-from jaxridge.analysis.solving import SMALL_DESIGN, Solved, compiled
-from jaxridge.bases.base import LeastSquares
-from jaxridge.bases.losses import Bisquare
-from jaxridge.bases.mm import MM
-from jaxridge.bases.penalised import Penalised
-from jaxridge.bases.status import Status
-from jaxridge.estimators.estimator import Estimator
-from jaxridge.estimators.solve import solve
+from jaxridge.analysis.runs import Run
+from jaxridge.analysis.scaling import (
+    Columns,
+    independent_columns,
+    is_dependent,
+    robust_distances,
+    z_score,
+)
 
 LOW_WEIGHT = 0.5  # a residual of about 2.6 scales, under Huber's loss and the bisquare alike
 HIGH_LEVERAGE = 2.0  # times the mean
@@ -26,35 +21,68 @@ TRACE_POINTS = 60
 
 
 class Geometry(NamedTuple):
-    """Of the z-scored columns. `leverage` has an entry for each row of the problem."""
+    """Of the z-scored columns. `leverage` has an entry for each row."""
 
     eigenvalues: np.ndarray
     condition_number: float
     vif: np.ndarray
     leverage: np.ndarray
+    spread: np.ndarray
 
 
-def geometry(data: Observations, problem: Problem) -> Geometry:
+def z_scored(run: Run) -> Columns:
+    """The user's columns, z-scored."""
+    data = run.data
+    return z_score(data.X, run.standardised.row_scale, data.counts, data.intercept)
+
+
+def geometry(run: Run) -> Geometry:
     """Collinearity and leverage. Dependent columns have an infinite VIF, constant ones none."""
-    columns = z_score(data.X[data.rows], problem.root, data.intercept)
-    directions, n = columns.directions(), len(columns.z)
+    columns, data = z_scored(run), run.data
+    directions, n = columns.directions(), columns.n
     eigenvalues = directions.values**2
     vif = np.full(len(columns.varies), np.nan)
     inflation = (n - 1) * (1 / eigenvalues) @ directions.right**2
-    vif[columns.varies] = np.where(directions.dependent, np.inf, inflation)
-    leverage = np.einsum("ij,ij->i", directions.left, directions.left)
+    vif[columns.varies] = np.where(is_dependent(directions.right), np.inf, inflation)
+    leverage = np.einsum("ij,ij->i", directions.left, directions.left) / data.counts
     return Geometry(
         eigenvalues,
-        np.inf if directions.dependent.any() else float(eigenvalues[0] / eigenvalues[-1]),
+        np.inf if is_dependent(directions.right).any() else float(eigenvalues[0] / eigenvalues[-1]),
         vif,
-        leverage + data.intercept * problem.root**2 / n,
+        leverage + data.intercept * run.standardised.row_scale**2 / n,
+        columns.spread,
     )
 
 
-def remote_cells(data: Observations, solved: Solved) -> list[tuple[int, int]]:
+def redundant_columns(run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the user's columns are constant, and which are combinations of others."""
+    data, standardised = run.data, run.standardised
+    if is_saturated(run):  # all of them are, which is no news
+        return ~z_scored(run).varies, np.zeros(data.X.shape[1], bool)
+    varies, rotation = standardised.per_unit > 0, standardised.rotation
+    if run.estimator.base.sees_columns:
+        columns, rotation = independent_columns(
+            data.X, standardised.row_scale, data.counts, data.intercept
+        )
+        varies = columns.varies
+    dependent = np.zeros_like(varies)
+    dependent[varies] = rotation is not None and is_dependent(rotation)
+    return ~varies, dependent
+
+
+def is_saturated(run: Run) -> bool:
+    """Whether there are no more distinct rows than columns, as when p >= n."""
+    data = run.data
+    most = data.X.shape[1] + data.intercept
+    # The first rows nearly always settle it, which spares reading them all.
+    heads = (np.column_stack([data.X[:end], data.y[:end]]) for end in (2 * most, None))
+    return all(len({row.tobytes() for row in head}) <= most for head in heads)
+
+
+def remote_cells(run: Run) -> list[tuple[int, int]]:
     """The row and column of the farthest value that is absurdly far out, yet kept its weight."""
-    distances = robust_distances(data.X)
-    ignored = solved.base.weights[data.counts.cumsum() - 1] < LOW_WEIGHT
+    distances = robust_distances(run.data.X)
+    ignored = run.base.weights < LOW_WEIGHT
     far = np.flatnonzero((distances > REMOTE).any(axis=0))
     cells = [
         (row, j) for j in far.tolist() for row in _stragglers(distances[:, j]) if not ignored[row]
@@ -70,52 +98,28 @@ def _stragglers(distances: np.ndarray) -> np.ndarray:
     return order[: gaps.max(initial=-1) + 1]
 
 
-def standard_errors(solved: Solved) -> np.ndarray:
-    """Of the unshrunk intercept and slopes: Huber's formula, as R's `summary.rlm` reports it."""
-    problem = solved.problem
-    inverse_root = np.linalg.inv(
-        np.linalg.qr(problem.design * np.sqrt(solved.trust)[:, None], mode="r")
-    )
-    sigma = np.sqrt(solved.base.variance) * _small_sample_factor(solved) * problem.response.spread
-    return sigma * np.linalg.norm(problem.to_units @ inverse_root, axis=1)
+def covariance(run: Run) -> np.ndarray:
+    """That of the base fit's intercept and slopes, in the user's units."""
+    to_units, spread = run.standardised.to_units, run.standardised.response.spread
+    return to_units(to_units(run.base.covariance).T) * spread**2
 
 
-def _small_sample_factor(solved: Solved) -> float:
-    """Huber's K = 1 + (p / n) · var ψ' / (mean ψ')²."""
-    base = solved.estimator.base
-    loss = Bisquare(base.c) if isinstance(base, MM) else base
-    if isinstance(loss, LeastSquares) or solved.base.status == Status.EXACT_FIT:
-        return 1.0
-    n, p = solved.problem.design.shape
-    with jax.enable_x64(True):
-        slopes = np.asarray(_slopes(loss, solved.base_residuals / solved.base.scale))
-    return 1 + p / n * slopes.var(ddof=1) / slopes.mean() ** 2
+def ridge_path(run: Run, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values of k that span the eigenvalues, and the slopes of ridge on the fit's base at each.
 
-
-@jax.jit
-def _slopes(loss: Any, u: jax.Array) -> jax.Array:
-    return loss.slope(u)
-
-
-def ridge_path(solved: Solved, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Values of k that span the eigenvalues, and the slopes of ridge on the fit's base at each."""
-    problem, base = solved.problem, solved.estimator.base
+    The rows keep the weights that the fit gave them, and k replaces any penalty inside it.
+    """
+    standardised, first = run.standardised, run.standardised.options.unpenalized
     k = np.geomspace(eigenvalues[-1] / 100, eigenvalues[0] * 100, TRACE_POINTS)
-    with jax.enable_x64(True):
-        options = problem.unpenalized, problem.standardize
-        trace = compiled(_path, problem.design.size <= SMALL_DESIGN, static=(4, 5))
-        path = trace(k, problem.design, problem.response.values, base, *options)
-    return k, problem.restore(np.asarray(path))[:, 1:]
-
-
-def _path(ks: Any, design: Any, y: Any, base: Any, unpenalized: int, standardize: bool) -> Any:
-    def at(k: jax.Array) -> jax.Array:
-        inside = isinstance(base, Penalised)
-        ridge = (
-            Estimator("ridge", base=replace(base, k=k))
-            if inside
-            else Estimator("ridge", k, base=base)
-        )
-        return solve(design, y, ridge, unpenalized=unpenalized, standardize=standardize).coef
-
-    return jax.vmap(at)(ks)
+    weights = run.trust * standardised.counts
+    free, columns = np.split(standardised.design * np.sqrt(weights)[:, None], [first], axis=1)
+    columns -= free @ np.linalg.lstsq(free, columns)[0]
+    spread = np.ones(columns.shape[1])
+    if standardised.options.standardize:
+        spread = np.linalg.norm(columns, axis=0) / np.sqrt(weights.sum() - 1)
+        spread[spread == 0] = 1
+    _, sizes, directions = np.linalg.svd(columns / spread, full_matrices=False)
+    slopes = run.base.coef[first:]
+    moments = (columns.T @ (columns @ slopes) + run.penalties[first:] * slopes) / spread
+    path = (directions @ moments / (sizes**2 + k[:, None])) @ directions / spread
+    return k, standardised.restore(np.pad(path, ((0, 0), (first, 0))))[:, 1:]

@@ -5,10 +5,9 @@ from typing import Any
 
 from jaxridge.analysis.inputs.encoders import Missing
 from jaxridge.analysis.observations import observe
-from jaxridge.analysis.problem import pose
 from jaxridge.analysis.result import Fit
+from jaxridge.analysis.runs import run_estimator
 from jaxridge.analysis.scaling import YScale
-from jaxridge.analysis.solving import solve_problem
 
 
 def fit(
@@ -33,8 +32,7 @@ def fit(
         X: An array, a DataFrame, or a formula such as "y ~ a + log(b) + C(site)".
         y: The response, unless X is a formula: an array, a Series, or a column's name. A Series
             is lined up with X by its index. The weights take the same forms.
-        estimator: A name or an `Estimator`. By default "adaptive", or "penalised" where there are
-            too few rows for that.
+        estimator: A name or an `Estimator`. By default "adaptive".
         data: The table that a formula reads.
         intercept: Fit an intercept, which is never shrunk. Without one, nothing is centred.
         y_scale: Scale y by its "robust" spread, or by its "sd" as the paper does. This matters
@@ -52,8 +50,7 @@ def fit(
         inverse_variance_weights=inverse_variance_weights,
         missing=missing,
     )
-    solved = solve_problem(pose(observations, observations.rows, y_scale), estimator)
-    model = Fit(observations, solved)
+    model = Fit(run_estimator(observations, estimator, y_scale))
     for caution in model.cautions:
         warnings.warn(caution, stacklevel=2)
     return model

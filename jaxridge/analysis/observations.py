@@ -35,11 +35,6 @@ class Observations:
         """What a linear model has to explain: y without the offset."""
         return self.y - self.offset
 
-    @property
-    def rows(self) -> np.ndarray:
-        """Each row's position, as often as its frequency weight says."""
-        return np.repeat(np.arange(len(self.y)), self.counts)
-
 
 def observe(
     X: Any,
@@ -98,7 +93,7 @@ def observe(
     return Observations(
         X=design,
         y=kept["y"],
-        counts=_counts(kept.get("frequency_weights"), index, design.shape[1]),
+        counts=_counts(kept.get("frequency_weights"), index),
         precisions=kept.get("inverse_variance_weights", np.ones(len(index))),
         index=index,
         dropped=frame.index[counted & ~keep],
@@ -193,9 +188,9 @@ def _complete(
     return counted & ~incomplete
 
 
-def _counts(weights: np.ndarray | None, index: pd.Index, width: int) -> np.ndarray:
+def _counts(weights: np.ndarray | None, index: pd.Index) -> np.ndarray:
     if weights is None:
-        return np.ones(len(index), dtype=int)
+        return np.ones(len(index))
     fractional = weights % 1 != 0
     if fractional.any():
         raise ValueError(
@@ -204,5 +199,4 @@ def _counts(weights: np.ndarray | None, index: pd.Index, width: int) -> np.ndarr
         )
     if weights.sum() > MAX_TOTAL_FREQUENCY:
         raise ValueError(f"the frequency weights sum to over the limit of {MAX_TOTAL_FREQUENCY:,}")
-    require_size(int(weights.sum()), width)
-    return weights.astype(int)
+    return weights

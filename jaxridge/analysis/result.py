@@ -10,7 +10,7 @@ import pandas as pd
 from jaxridge.analysis import diagnostics
 from jaxridge.analysis.bootstrap import Bootstrap, bootstrap
 from jaxridge.analysis.observations import Observations
-from jaxridge.analysis.solving import Solved
+from jaxridge.analysis.runs import Run
 from jaxridge.analysis.summary import Summary, summarise
 from jaxridge.bases.status import Status
 from jaxridge.spelling import listed
@@ -25,13 +25,12 @@ INTERCEPT = "(Intercept)"
 class Fit:
     """A fitted model, in the data's own units. Only `k`, `q` and `mse` are in standardised ones."""
 
-    _data: Observations
-    _solved: Solved
+    _run: Run
 
     @property
     def estimator(self) -> str:
         """The name of the estimator that was used."""
-        return self._solved.estimator.name
+        return self._run.estimator.name
 
     @property
     def coef(self) -> pd.Series:
@@ -46,29 +45,29 @@ class Fit:
     @property
     def k(self) -> float:
         """The ridge parameter, on z-scored columns."""
-        return float(self._solved.solution.k)
+        return float(self._run.solution.k)
 
     @property
     def q(self) -> float:
         """The second parameter, which multiplies all the slopes."""
-        return float(self._solved.solution.q)
+        return float(self._run.solution.q)
 
     @property
     def mse(self) -> float:
         """The plug-in MSE. It takes the unshrunk fit for the truth, so it is no measure of risk."""
-        return float(self._solved.solution.mse)
+        return float(self._run.solution.mse)
 
     @property
     def scale(self) -> float:
         """The scale of the base fit's residuals, for a row of inverse-variance weight 1."""
-        unit = self._solved.problem.response.spread[0]
+        unit = self._run.standardised.response.spread[0]
         precision = np.average(self._data.precisions, weights=self._data.counts)
-        return float(self._solved.base.scale * unit * np.sqrt(precision))
+        return float(self._run.base.scale * unit * np.sqrt(precision))
 
     @property
     def status(self) -> Status:
         """`OK` or `EXACT_FIT`: any other outcome makes `fit` raise."""
-        return Status(int(self._solved.solution.status))
+        return Status(int(self._run.solution.status))
 
     @property
     def fitted(self) -> pd.Series:
@@ -83,7 +82,7 @@ class Fit:
     @property
     def weights(self) -> pd.Series:
         """The weight from 0 to 1 that the robust fit gave each row."""
-        return self._by_row(self._solved.base.weights).rename("weight")
+        return pd.Series(self._run.base.weights, self._data.index, name="weight", copy=True)
 
     @property
     def dropped(self) -> pd.Index:
@@ -113,7 +112,7 @@ class Fit:
         terms, notes = self._terms(), [f"Note: {caution}." for caution in self.cautions]
         if intervals is not None:
             terms = terms.join(intervals[["lower", "upper"]])
-        if self._solved.problem.saturated:
+        if diagnostics.is_saturated(self._run):
             notes.append(
                 "With so few rows the fit can pass through nearly all of them, so the scale says "
                 "little about the errors; `compare` measures those."
@@ -124,14 +123,14 @@ class Fit:
 
     def bootstrap(self, resamples: int = 2000, seed: int = 0) -> Bootstrap:
         """Refit on resampled errors, with k and q estimated afresh each time, in one batch."""
-        return bootstrap(self._solved, self._term_names, resamples, seed)
+        return bootstrap(self._run, self._term_names, resamples, seed)
 
     def plot_trace(self, ax: "Axes | None" = None) -> "Axes":
         """The slopes of ridge on this fit's base against k, with this fit's own marked."""
         from jaxridge.analysis import plots
 
-        spread = self._solved.problem.x_spread
-        k, path = diagnostics.ridge_path(self._solved, self._geometry.eigenvalues)
+        spread = self._geometry.spread
+        k, path = diagnostics.ridge_path(self._run, self._geometry.eigenvalues)
         table = pd.DataFrame(path * spread, k, self.coef.index)
         return plots.trace(table, self.coef * spread, self.k, self._data.response, ax)
 
@@ -149,30 +148,26 @@ class Fit:
 
         intervals = self.bootstrap().intervals() if intervals is None else intervals
         slopes = intervals.iloc[int(self._data.intercept) :]
-        table = slopes.mul(self._solved.problem.x_spread, axis=0)
+        table = slopes.mul(self._geometry.spread, axis=0)
         return plots.coefficients(table, self._data.response, ax)
 
     @cached_property
     def cautions(self) -> list[str]:
         """What `fit` warned of."""
-        problem, names, found = self._solved.problem, self._data.encoder.names, []
-        if (setback := self._solved.setback) is not None:
-            found.append(
-                f"{setback}. {self.estimator!r} stands in, which resists wild responses but not "
-                "wild predictors"
-            )
-        for row, column in diagnostics.remote_cells(self._data, self._solved):
+        names, found = self._data.encoder.names, []
+        constant, dependent = diagnostics.redundant_columns(self._run)
+        for row, column in diagnostics.remote_cells(self._run):
             found.append(
                 f"row {self._data.index[row]}, column {names[column]!r} is so far from the other "
                 "rows that it steers the fit; check that it is real"
             )
         if empty := [term for term, at in self._data.encoder.terms.items() if not at]:
             found.append(f"a factor with one level is constant, and is left out: {listed(empty)}")
-        if problem.constant.any():
-            found.append(f"constant columns get the slope 0: {listed(names[problem.constant])}")
-        if problem.dependent.any() and not problem.saturated:
+        if constant.any():
+            found.append(f"constant columns get the slope 0: {listed(names[constant])}")
+        if dependent.any():
             found.append(
-                f"the columns {listed(names[problem.dependent])} are linearly dependent, so their "
+                f"the columns {listed(names[dependent])} are linearly dependent, so their "
                 "slopes are the minimum-norm ones and mean nothing singly"
             )
         if self.status == Status.EXACT_FIT and self.weights.min() < diagnostics.LOW_WEIGHT:
@@ -187,13 +182,17 @@ class Fit:
         n, p = self._data.X.shape
         return f"<Fit of {self._data.response} by {self.estimator}: n = {n}, p = {p}>"
 
+    @property
+    def _data(self) -> Observations:
+        return self._run.data
+
     @cached_property
     def _estimates(self) -> np.ndarray:
-        return self._solved.problem.restore(self._solved.solution.coef)
+        return self._run.standardised.restore(self._run.solution.coef)
 
     @cached_property
     def _geometry(self) -> diagnostics.Geometry:
-        return diagnostics.geometry(self._data, self._solved.problem)
+        return diagnostics.geometry(self._run)
 
     @property
     def _term_names(self) -> pd.Index:
@@ -206,17 +205,12 @@ class Fit:
             offset + self._estimates[0] + X @ self._estimates[1:], index, name="fitted"
         )
 
-    def _by_row(self, values: np.ndarray) -> pd.Series:
-        """From the problem's rows, which frequency weights repeat, to the user's."""
-        return pd.Series(values[self._data.counts.cumsum() - 1], self._data.index)
-
     def _terms(self) -> pd.DataFrame:
-        solved, absent = self._solved, np.full_like(self._estimates, np.nan)
-        has_base = solved.unshrunk is not None
+        base, absent = self._run.unshrunk, np.full_like(self._estimates, np.nan)
         table = {
             "estimate": self._estimates,
-            "unshrunk": solved.problem.restore(solved.base.coef) if has_base else absent,
-            "std_error": diagnostics.standard_errors(solved) if has_base else absent,
+            "unshrunk": base.standardised.restore(base.base.coef) if base else absent,
+            "std_error": np.sqrt(np.diag(diagnostics.covariance(base))) if base else absent,
             "vif": np.append(np.nan, self._geometry.vif),
         }
         return pd.DataFrame(table).iloc[1 - self._data.intercept :].set_axis(self._term_names)
@@ -225,29 +219,27 @@ class Fit:
         facts = {
             "estimator": self.estimator,
             "response": self._data.response,
-            "rows": self._data.counts.sum(),
+            "rows": round(self._data.counts.sum()),
             "predictors": self._data.X.shape[1],
             "k": self.k,
             "q": self.q,
             "plug_in_mse": self.mse,
             "scale": self.scale,
             "status": self.status.name,
-            "iterations": int(self._solved.base.iterations),
+            "iterations": int(self._run.base.iterations),
             "condition_number": self._geometry.condition_number,
         }
         return pd.DataFrame([facts])
 
     def _rows(self) -> pd.DataFrame:
-        weights, leverage = (
-            self.weights.to_numpy(),
-            self._by_row(self._geometry.leverage).to_numpy(),
-        )
+        weights, leverage = self.weights.to_numpy(), self._geometry.leverage
+        typical = np.average(leverage, weights=self._data.counts)
         table = {
             "fitted": self.fitted.to_numpy(),
             "residual": self.residuals.to_numpy(),
             "weight": weights,
             "leverage": leverage,
             "down_weighted": weights < diagnostics.LOW_WEIGHT,
-            "high_leverage": leverage > diagnostics.HIGH_LEVERAGE * self._geometry.leverage.mean(),
+            "high_leverage": leverage > diagnostics.HIGH_LEVERAGE * typical,
         }
         return pd.DataFrame(table, self._data.index)

@@ -1,175 +1,171 @@
-"""Iteratively reweighted least squares, with several of its steps taken at once.
+"""The estimating equations of an M fit, which iteratively reweighted least squares solves.
 
-At residuals r with scale s, the estimating equations are g = Q'ψ(r/s). IRLS moves the coordinates
-by s·G⁻¹g with G = Q'WQ, and Newton's method by s·J⁻¹g, with J the Jacobian of the equations, scale
-included. Newton's method is far quicker, but where there are several roots it may jump to another
-one. So we solve with θG + (1 − θ)J. That is an implicit Euler step along IRLS's own path, of about
-1/θ IRLS steps. The damping θ starts at 1, and falls only while the equations look linear.
+With residuals r, their scale s and u = r/s, they are Q'ψ(u) = Kθ/s for the coordinates θ, together
+with the scale's own equation. Each row enters as often as it counts.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.bases.basis import Basis
-from jaxridge.bases.losses import Loss
-from jaxridge.bases.scales import Scale, standardise
-from jaxridge.engine.decompositions import solve_definite
-from jaxridge.engine.fixed_point import Step, implicit, iterate
-from jaxridge.engine.linalg import dot, stored, total
-from jaxridge.engine.products import products_of
+from jaxridge.bases.base import BaseResult, MFit, Options, conclude, covariance_of, status_of
+from jaxridge.bases.rows import Rows
+from jaxridge.bases.scales import Scale
+from jaxridge.bases.status import Status
+from jaxridge.engine.basis import Basis
+from jaxridge.engine.fixed_point import implicit
+from jaxridge.engine.linalg import counted, dot, standardise, total
+from jaxridge.engine.newton import ZERO_SCALE, Linearisation, Root, damped_root
+from jaxridge.engine.products import Products, Single
 
-TOLERANCE = 1e-8  # on the root-mean-square move of the fitted values, in scales
-ZERO_SCALE = 8  # in units of the residuals' rounding error
-
-# Chosen on simulated hard cells, for the fewest steps that still reach plain IRLS's root.
-PLAIN_STEPS = 2
-FIRST_RADIUS = 0.035  # the share by which a step may plan to move the scale
-CROWDED = 2.5  # rows per column below which several roots are common
-STRAIGHT = 0.003  # 1 − cos of the turn between two steps that still counts as a straight path
-PATIENCE = 100  # steps after which a fit that might be cycling gets no benefit of the doubt
+EXACT_ROW = 100  # a row fits exactly within this many times its rounding error
 
 
-class Problem(NamedTuple):
-    """One fit: the data on an orthonormal basis, and what to minimise."""
+class Influence(Protocol):
+    """What the equations need of a loss."""
 
-    q: Array
-    y: Array
-    loss: Loss
-    scale: Scale
-    rounding: Array  # the error that a unit of each coordinate puts into a residual
-    least_rounding: Array
-    penalty: Array | None = None  # added to the diagonal of Q'WQ
+    def weight(self, u: Array) -> Array:
+        """ψ(u) / u."""
 
-    def noise(self, coordinates: Array) -> Array:
+    def psi(self, u: Array) -> Array:
+        """ψ(u)."""
+
+    def slope(self, u: Array) -> Array:
+        """ψ'(u)."""
+
+
+class Rounding(NamedTuple):
+    """How exactly a residual can be known."""
+
+    per_coordinate: Array
+    least: Array
+
+    def at(self, coordinates: Array) -> Array:
         """The rounding error of a residual."""
-        return total(self.rounding * jnp.abs(coordinates)) + self.least_rounding
+        return total(self.per_coordinate * jnp.abs(coordinates)) + self.least
 
 
-class Root(NamedTuple):
-    """Where the iteration ended."""
+class Equations(NamedTuple):
+    """All that defines one fit, but its design Q."""
 
-    coordinates: Array
-    scale: Array
-    steps: Array
-    converged: Array
-
-
-class _State(NamedTuple):
-    coordinates: Array
-    scale: Array
-    steps: Array
-    damping: Array
-    radius: Array
-    direction: Array  # of g at the last step
-    imbalance: Array  # the size of s·g there
-    pattern: Array  # a digest of its Jacobian
+    y: Array
+    counts: Array | None
+    n: Array
+    loss: Influence
+    scale: Scale
+    rounding: Rounding
+    penalty: Array | None = None  # the diagonal of K
 
 
-def pose(basis: Basis, y: Array, loss: Loss, scale: Scale) -> Problem:
-    """The problem of fitting y on a basis."""
-    rounding = jnp.finfo(y.dtype).eps * lax.stop_gradient(basis.amplification) / len(y) ** 0.5
-    return Problem(basis.q, y, loss, scale, rounding, rounding_floor(y))
+def rounding_of(rows: Rows, amplification: Array) -> Rounding:
+    """For columns of unit length, whose making magnified X's rounding by so much."""
+    limits, sizes = jnp.finfo(rows.y.dtype), jnp.abs(rows.y)
+    # A fit that runs to zero takes its own rounding with it, so the data must set a floor.
+    smallest = jnp.min(jnp.where(sizes == 0, jnp.inf, sizes))
+    least = jnp.where(smallest == jnp.inf, limits.tiny**0.5, smallest)
+    return lax.stop_gradient(Rounding(limits.eps * amplification / rows.n**0.5, limits.eps * least))
 
 
-def rounding_floor(y: Array) -> Array:
-    """A fit that runs to zero takes its own rounding with it, so the data must set a floor."""
-    smallest = jnp.min(jnp.where(y == 0, jnp.inf, jnp.abs(lax.stop_gradient(y))))
-    limits = jnp.finfo(y.dtype)
-    return limits.eps * jnp.where(smallest == jnp.inf, limits.tiny**0.5, smallest)
+def equations_of(rows: Rows, amplification: Array, loss: Influence, scale: Scale) -> Equations:
+    """Those of a fit without a penalty."""
+    n = jnp.asarray(rows.n, rows.y.dtype)
+    return Equations(rows.y, rows.counts, n, loss, scale, rounding_of(rows, amplification))
 
 
-def irls(problem: Problem, start: Array, scale_guess: Array) -> Root:
+def irls(q: Array, equations: Equations, start: Array, scale_guess: Array) -> Root:
     """The root that IRLS reaches from `start`."""
-    n, p = problem.q.shape
-    one = jnp.ones_like(scale_guess)
-    state = _State(start, scale_guess, 0 * one, one, FIRST_RADIUS * one, 0 * start, one, one)
-    state, steps, converged = iterate(_prepare, state, problem, size=n + p * p)
-    return Root(state.coordinates, state.scale, steps, converged)
+    return damped_root(_linearise, q, equations, start, scale_guess)
 
 
-def differentiable(problem: Problem, root: Root) -> Root:
-    """The root, with the joint derivative of its coordinates and its scale in the problem."""
-    joint = implicit(_equations, jnp.append(root.coordinates, root.scale), problem)
+def differentiable(q: Array, equations: Equations, root: Root) -> Root:
+    """The root, with the joint derivative of its coordinates and its scale."""
+    residuals = lax.stop_gradient(equations.y - dot(q, root.coordinates))
+    local = equations._replace(scale=equations.scale.near(residuals, root.scale, equations.counts))
+    joint = implicit(_imbalance, jnp.append(root.coordinates, root.scale), (q, local))
     return root._replace(coordinates=joint[:-1], scale=joint[-1])
 
 
-def _equations(root: Array, problem: Problem) -> Array:
-    coordinates, scale = root[:-1], root[-1]
-    residuals = problem.y - dot(problem.q, coordinates)
-    force = scale * dot(problem.loss.psi(standardise(residuals, scale)), problem.q)
-    if problem.penalty is not None:
-        force -= problem.penalty * coordinates
-    return jnp.append(force, problem.scale.equation(residuals, scale))
+def _force(
+    at: Equations, design: Products, theta: Array, scale: Array, u: Array, *more: Array
+) -> Any:
+    """Q'ψ(u) − Kθ/s, and Q' times each further vector, which costs less in one pass."""
+    force, *projected = design.project(counted(at.counts, at.loss.psi(u)), *more)
+    return force if at.penalty is None else force - at.penalty * theta / scale, *projected
 
 
-def _prepare(lanes: Problem) -> Step:
-    problem = jax.tree.map(jnp.transpose, lanes)
-    _, n, p = lanes.q.shape
-    products = products_of(lanes.q, len(lanes.y))
-
-    def step(last: _State) -> tuple[_State, Array]:
-        residuals = problem.y - products.combine(last.coordinates)
-        scale, sensitivity = problem.scale.update(residuals, last.scale)
-        scale = stored(scale)
-        u = stored(standardise(residuals, scale))
-        psi, slope = problem.loss.psi(u), problem.loss.slope(u)
-        force, stretch, drag = products.project(psi, psi - u * slope, sensitivity)
-        if problem.penalty is not None:
-            force -= problem.penalty * last.coordinates / scale
-        imbalance = jnp.sqrt(total(force**2) / n)
-        pattern = total(stretch / n**0.5 + drag * n**0.5)
-        now = last._replace(
-            direction=force * (1 / (imbalance * n**0.5)),
-            imbalance=scale * imbalance,
-            pattern=pattern,
-        )
-        damping, radius = _control(last, now, min(1, CROWDED * p / n) ** 2, imbalance < 1e-4)
-
-        matrix = products.gram(slope + damping * (problem.loss.weight(u) - slope))
-        if problem.penalty is not None:
-            matrix += jnp.eye(p, dtype=u.dtype)[:, :, None] * problem.penalty
-        # The scale adds a rank-one term to J, so it is eliminated by hand.
-        at_fixed_scale, per_scale = solve_definite(matrix, force, stretch)
-        stability = jnp.maximum(1 + (1 - damping) * total(drag * per_scale), damping)
-        rescaling = jnp.clip(-total(drag * at_fixed_scale) / stability, -radius, radius)
-        move = stored(at_fixed_scale + per_scale * stored((1 - damping) * rescaling))
-
-        length, noise = jnp.sqrt(total(move**2) / n), problem.noise(last.coordinates) / scale
-        scale_settled = jnp.abs(scale / last.scale - 1) <= jnp.maximum(1e-4, 10 * noise)
-        # Equations that hold to rounding leave only noise to follow, however flat they are.
-        balanced = imbalance <= noise + jnp.finfo(u.dtype).eps
-        at_rounding = balanced & (length <= jnp.maximum(1e-3, noise))
-        degenerate = ~(ZERO_SCALE * noise < 1)
-        usable = jnp.isfinite(length) & ~degenerate
-        stride = stored(jnp.where(usable & ~at_rounding, scale, 0))
-        state = now._replace(
-            coordinates=last.coordinates + jnp.where(stride > 0, stride * move, 0),
-            scale=scale * jnp.where(usable, jnp.maximum(1 - total(drag * move), 0.1), 1),
-            steps=jnp.where(usable, last.steps + 1, 0),  # an indefinite matrix: back to plain steps
-            damping=jnp.where(usable, damping, 1),
-            radius=radius,
-        )
-        return state, degenerate | (scale_settled & ((length <= TOLERANCE) | at_rounding))
-
-    return step
+def _imbalance(root: Array, data: tuple[Array, Equations]) -> Array:
+    design, at, theta, scale = Single(data[0]), data[1], root[:-1], root[-1]
+    residuals = at.y - design.combine(theta)
+    (force,) = _force(at, design, theta, scale, standardise(residuals, scale))
+    return jnp.append(scale * force, at.scale.equation(residuals, scale, at.counts))
 
 
-def _control(last: _State, now: _State, caution: float, near: Array) -> tuple[Array, Array]:
-    """The next damping and radius, from what the last step did to the equations.
+def _linearise(at: Equations, design: Products, theta: Array, last_scale: Array) -> Linearisation:
+    residuals = at.y - design.combine(theta)
+    scale, gradient = at.scale.update(residuals, last_scale, at.counts)
+    u = standardise(residuals, scale)
+    slope = at.loss.slope(u)
+    stretch = counted(at.counts, at.loss.psi(u) - u * slope)
 
-    While rows still cross the loss's corners, the damping stays above `caution`. Between corners
-    it halves, and falls faster on a straight path or `near` the root, where a leap cannot stray.
+    def curvature(damping: Array) -> Array:  # from Newton's ψ' at 0, to IRLS's weights at 1
+        gram = design.gram(counted(at.counts, slope + damping * (at.loss.weight(u) - slope)))
+        identity = jnp.eye(len(theta), dtype=u.dtype)[..., None]
+        return gram if at.penalty is None else gram + identity * at.penalty
+
+    force, stretch, drag = _force(at, design, theta, scale, u, stretch, gradient)
+    return Linearisation(scale, force, stretch, drag, curvature, at.rounding.at(theta), at.n)
+
+
+class Judged(NamedTuple):
+    """What a root says of each row, and how the fit ended."""
+
+    status: Array
+    weights: Array
+    slopes: Array  # ψ'(u)
+    pseudo_residuals: Array  # s·ψ(u) / mean ψ'(u), on which least squares gives the robust fit
+
+
+def judge(
+    rows: Rows, q: Array, at: Equations, root: Root, singular: Array, parameters: int
+) -> Judged:
+    """Tell a proper root from an exact fit, a collapse and the other failures."""
+    noise = at.rounding.at(root.coordinates)
+    is_zero = root.scale <= ZERO_SCALE * noise
+    # At a zero scale, the rows that fit exactly keep their weight and the others lose it.
+    scale = jnp.where(is_zero, EXACT_ROW * noise, root.scale)
+    u = standardise(at.y - dot(q, root.coordinates), scale)
+    slopes = at.loss.slope(u)
+    inliers = rows.sum(slopes)
+    status = status_of(
+        rows,
+        rows.n - parameters,
+        singular,
+        jnp.append(root.coordinates, root.scale),
+        (Status.EXACT_FIT, is_zero & (inliers > parameters + 0.5)),
+        (Status.COLLAPSED, is_zero),
+        (Status.STEP_LIMIT, ~root.converged),
+    )
+    return Judged(status, at.loss.weight(u), slopes, root.scale * rows.n / inliers * at.loss.psi(u))
+
+
+def conclude_m_fit(
+    rows: Rows, options: Options, basis: Basis, at: Equations, root: Root, reliability: Any = None
+) -> BaseResult:
+    """The result at a root, with Huber's variance A² and the covariance of R's `summary.rlm`.
+
+    Given a `reliability` for each row, its X counts by that times its robust weight.
     """
-    growth, cosine = now.imbalance / last.imbalance, total(now.direction * last.direction)
-    linear = jnp.abs(now.pattern - last.pattern) < 1e-4
-    straight = near | (1 - cosine < STRAIGHT / caution**2)
-    overshot = ((cosine < 0) & (growth > 0.4)) | (growth > 4)
-    eased = last.damping * jnp.where(growth < 1, growth, 1)
-    bending = jnp.where(overshot, 1, jnp.maximum(eased, caution + (last.steps / PATIENCE) ** 2))
-    damping = jnp.where(linear, jnp.where(straight, eased, last.damping) / 2, bending)
-    damping = jnp.where(last.steps < PLAIN_STEPS, 1, damping)
-    radius = jnp.where(linear, jnp.minimum(1.2 * last.radius, 0.9), FIRST_RADIUS)
-    return stored(jnp.clip(damping, jnp.finfo(damping.dtype).eps ** 0.4, 1)), stored(radius)
+    p, coordinates, trust = len(basis.r), root.coordinates, None
+    status, weights, slopes, residuals = judge(rows, basis.q, at, root, basis.singular, p)
+    coef, is_exact = dot(basis.r_inverse, coordinates), status == Status.EXACT_FIT.value
+    if reliability is not None:
+        trust, residuals = weights * reliability, residuals * jnp.sqrt(rows.mean(weights))
+        basis, to_weighted = basis.reweighted(rows.times(trust))
+        coordinates = dot(to_weighted, coordinates)
+    variance, mean_slope = rows.sum(residuals**2) / (rows.n - p), rows.mean(slopes)
+    unevenness = rows.sum((slopes / mean_slope - 1) ** 2) / (rows.n - 1)
+    small_sample = jnp.where(is_exact, 1, 1 + p / rows.n * unevenness)  # Huber's K
+    covariance = covariance_of(basis, variance * small_sample**2)
+    fit = MFit(coef, root.scale, root.steps, status, variance, weights, covariance, rows.n - p)
+    return conclude(rows, options, fit, basis, coordinates, residuals, trust, kinked=is_exact)

@@ -1,20 +1,30 @@
-"""Robust losses. Each, with its residual scale, is a base for any estimator."""
+"""Robust losses. Each, with its residual scale, is a base: the M fit that IRLS reaches."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxridge.bases.base import Base, BaseResult, Options
+from jaxridge.bases.irls import conclude_m_fit, differentiable, equations_of, irls
+from jaxridge.bases.least_squares import project
+from jaxridge.bases.rows import Rows
+from jaxridge.bases.scales import Mad, MScale, Scale, clipped_normal_variance
+from jaxridge.engine.basis import weighted_basis
+from jaxridge.engine.linalg import dot
 from jaxridge.engine.pytrees import STATIC, pytree
+from jaxridge.engine.tracing import elementwise
 
+HUBER_C = 1.345
 ScaleName = Literal["mad", "proposal2"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Loss:
-    """A loss of the standardised residual u, given by its influence function ψ."""
+class Loss(Base):
+    """A loss of the standardised residual u. For your own, subclass it and define `weight`."""
 
     scale: ScaleName = dataclasses.field(default="mad", kw_only=True, metadata=STATIC)
 
@@ -37,13 +47,31 @@ class Loss:
         """ψ'(u)."""
         return jax.jvp(self.psi, (u,), (jnp.ones_like(u),))[1]
 
+    def fit(self, rows: Rows, options: Options) -> BaseResult:
+        """Reweight from least squares, with the scale found afresh at every step."""
+        basis = weighted_basis(rows.X, rows.counts)
+        scale = self._scale(rows.n - rows.X.shape[1], rows.y.dtype)
+        q, equations = basis.q, equations_of(rows, basis.amplification, self, scale)
+        start = project(rows, q, rows.y)
+        root = irls(q, equations, start, rows.mean(jnp.abs(rows.y - dot(q, start))))
+        return conclude_m_fit(rows, options, basis, equations, differentiable(q, equations, root))
 
-class Squares(Loss):
-    """ψ(u) = u: no row is down-weighted."""
+    def pinned(self, rows: Rows) -> Base:
+        """A user's loss becomes its two functions, traced."""
+        if type(self).__module__ == __name__:
+            return self
+        weight, psi = (elementwise(function, rows.y.dtype) for function in (self.weight, self.psi))
+        return _TracedLoss(weight, psi, self._clip(), scale=self.scale)
 
-    def weight(self, u: Array) -> Array:
-        """One."""
-        return jnp.ones_like(u)
+    def _scale(self, dof: Any, dtype: Any) -> Scale:
+        if self.scale == "mad":
+            return Mad()
+        c = jnp.asarray(self._clip(), dtype)
+        return MScale(Huber(c), dof * clipped_normal_variance(c))
+
+    def _clip(self) -> Any:
+        """Where Huber's proposal 2 clips the residuals."""
+        return HUBER_C
 
 
 @pytree
@@ -51,7 +79,7 @@ class Squares(Loss):
 class Huber(Loss):
     """ψ(u) = clip(u, −c, c). The default c gives 95% efficiency at normal errors."""
 
-    c: Any = 1.345
+    c: Any = HUBER_C
 
     def weight(self, u: Array) -> Array:
         """min(1, c / |u|)."""
@@ -61,6 +89,13 @@ class Huber(Loss):
     def psi(self, u: Array) -> Array:
         """clip(u, −c, c)."""
         return jnp.where(u > self.c, self.c, jnp.where(u < -self.c, -self.c, u))
+
+    def chi(self, u: Array) -> Array:
+        """ψ², which proposal 2 sums."""
+        return self.psi(u) ** 2
+
+    def _clip(self) -> Any:
+        return self.c
 
 
 @pytree
@@ -74,7 +109,7 @@ class Bisquare(Loss):
         """(1 − (u/c)²)² up to c, then 0."""
         return self._room(u) ** 2
 
-    def rho(self, u: Array) -> Array:
+    def chi(self, u: Array) -> Array:
         """The loss itself, scaled to rise from 0 to 1."""
         return 1 - self._room(u) ** 3
 
@@ -100,3 +135,20 @@ class Hampel(Loss):
     def weight(self, u: Array) -> Array:
         """Huber's weight at a, tapered linearly between b and c."""
         return Huber(self.a).weight(u) * jnp.clip((self.c - jnp.abs(u)) / (self.c - self.b), 0, 1)
+
+
+@pytree
+@dataclasses.dataclass(frozen=True)
+class _TracedLoss(Loss):
+    traced_weight: Callable[[Array], Array]
+    traced_psi: Callable[[Array], Array]
+    clip: Any
+
+    def weight(self, u: Array) -> Array:
+        return self.traced_weight(u)
+
+    def psi(self, u: Array) -> Array:
+        return self.traced_psi(u)
+
+    def _clip(self) -> Any:
+        return self.clip

@@ -9,12 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.bases.irls import Problem, Root, differentiable, irls, rounding_floor
+from jaxridge.bases.base import BaseResult, MFit, Options
+from jaxridge.bases.irls import Equations, differentiable, equations_of, irls, judge, rounding_of
 from jaxridge.bases.losses import Bisquare, Huber
+from jaxridge.bases.penalty import Penalising, centre, conclude_penalised
+from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD, Mad
+from jaxridge.bases.status import Status
 from jaxridge.engine.decompositions import svd
 from jaxridge.engine.linalg import dot
+from jaxridge.engine.newton import Root
 from jaxridge.engine.pytrees import pytree
+from jaxridge.engine.sharding import varying_with
 
 GRID = np.logspace(2, -7, 24)  # the candidates for k, as multiples of X'X's trace ÷ min(n, p)
 FOLDS = 5
@@ -23,7 +29,7 @@ INTERPOLATING = 0.01  # at this share of the held-out errors, the scale says a l
 
 @pytree
 @dataclasses.dataclass(frozen=True)
-class Penalised:
+class Penalised(Penalising):
     """The root of X'·sψ(r/s) = kβ, with Huber's ψ at c and the MAD scale s.
 
     Unless k is given, it is the one with the smallest robust error in five-fold cross-validation.
@@ -32,77 +38,95 @@ class Penalised:
     k: Any = None
     c: Any = 1.345
 
+    def require_shape(self, n: int, p: int, options: Options) -> None:
+        """Each fold needs a row to spare."""
+        if n < options.unpenalized + 2:
+            raise ValueError(f"n = {n} is too few rows to cross-validate a penalty")
+
+    def fit(self, rows: Rows, options: Options) -> BaseResult:
+        """Choose k and find its root, then differentiate the equations in X's own coordinates."""
+        columns = centre(rows, options)
+        q, first = columns.design, columns.first
+        squares = rows.sum(q**2)
+        trace = jnp.sum(squares[first:])
+        typical = jnp.where(trace > 0, trace, 1) / jnp.minimum(rows.n, len(squares))
+        ks = typical * GRID.astype(q.dtype) if self.k is None else jnp.reshape(self.k, 1)
+        equations = equations_of(rows, jnp.sqrt(squares), Huber(self.c), Mad())
+        is_best, root = _choose(*lax.stop_gradient((rows._replace(X=q), equations, ks)), first)
+
+        k = jnp.sum(ks * is_best)
+        equations = equations._replace(penalty=jnp.where(np.arange(len(squares)) < first, 0, k))
+        root = differentiable(q, equations, root)
+        status, weights, _, residuals = judge(rows, q, equations, root, columns.singular, first)
+        coef, absent = columns.restore(root.coordinates), jnp.nan * k
+        fit = MFit(coef, root.scale, root.steps, status, absent, weights, absent, absent)
+        kinked = status == Status.EXACT_FIT.value
+        return conclude_penalised(
+            rows, columns, fit, k, columns.penalties(k), residuals, None, kinked
+        )
+
 
 class _Candidate(NamedTuple):
     """One fold's fit on the way down the grid."""
 
     k: Array
     root: Root
-    errors: Array  # on the held-out rows
+    errors: Array
     is_final: Array  # it all but interpolates, or stands in for one that failed
 
 
-def penalised_fit(
-    X: Array, y: Array, base: Penalised, unpenalized: int
-) -> tuple[Problem, Root, Array]:
-    """The problem in X's own coordinates, its root, and k.
-
-    The penalised columns must be orthogonal to the others, and those orthonormal.
-    """
-    n, p = X.shape
-    eps = jnp.finfo(y.dtype).eps
-    trace = jnp.sum(X[:, unpenalized:] ** 2)
-    typical = jnp.where(trace > 0, trace, 1) / min(n, p)
-    ks = typical * GRID.astype(y.dtype) if base.k is None else jnp.reshape(base.k, 1)
-    rounding = lax.stop_gradient(eps * jnp.sqrt(jnp.mean(X**2, axis=0)))
-    problem = Problem(X, y, Huber(base.c), Mad(), rounding, rounding_floor(y))
-    best, root = _choose(*lax.stop_gradient((problem, ks)), unpenalized)
-    problem = problem._replace(penalty=jnp.where(np.arange(p) < unpenalized, 0, ks[best]))
-    return problem, differentiable(problem, root), ks[best]
-
-
-def _choose(problem: Problem, ks: Array, unpenalized: int) -> tuple[Array, Root]:
-    """The best k's index and its fit, found on the principal components: there are at most n."""
-    free, columns = problem.q[:, :unpenalized], problem.q[:, unpenalized:]
-    components, sizes, directions = svd(columns)
+def _choose(rows: Rows, equations: Equations, ks: Array, first: int) -> tuple[Array, Root]:
+    """Which k is best, and its fit, found on the principal components: there are at most n."""
+    free, columns = jnp.split(rows.X, [first], axis=1)
+    _, sizes, directions = svd(columns * jnp.sqrt(rows.times(jnp.ones_like(columns[:, :1]))))
     lengths = jnp.sqrt(sizes**2 + ks[-1])
-    q, y = jnp.append(free, components * (sizes / lengths), axis=1), problem.y
-    rounding = jnp.full_like(q[0], jnp.finfo(q.dtype).eps / len(q) ** 0.5)
+    q = jnp.append(free, dot(columns, directions.T / lengths), axis=1)
+    equations = equations._replace(rounding=rounding_of(rows, jnp.ones_like(q[0])))
 
-    def fit(q: Array, y: Array, k: Array, start: Root) -> Root:
-        penalty = jnp.append(jnp.zeros(unpenalized, q.dtype), k / lengths**2)
-        return irls(problem._replace(q=q, y=y, rounding=rounding, penalty=penalty), *start[:2])
+    def fit(part: Rows, k: Array, start: Root) -> Root:
+        penalty = jnp.append(jnp.zeros(first, q.dtype), k / lengths**2)
+        n = jnp.asarray(part.n, q.dtype)
+        return irls(q, equations._replace(counts=part.counts, n=n, penalty=penalty), *start[:2])
 
-    def held_out_errors(fold: tuple[Array, Array]) -> Array:
-        test, train = fold
-
+    def errors_along_grid(train: Array, test: Array) -> Array:
         def descend(last: _Candidate, k: Array) -> tuple[_Candidate, Array]:
             """Fit from the last k's root. A path that has ended repeats its last fit, in a step."""
-            root = fit(q[train], y[train], jnp.where(last.is_final, last.k, k), last.root)
-            errors = jnp.abs(y[test] - dot(q[test], root.coordinates))
-            new = _Candidate(k, root, errors, root.scale < INTERPOLATING * jnp.median(errors))
-            counts = ~last.is_final & root.converged & ~jnp.any(jnp.isnan(errors))
+            root = fit(rows._replace(counts=train), jnp.where(last.is_final, last.k, k), last.root)
+            errors = jnp.abs(rows.y - dot(q, root.coordinates))
+            held_out = rows._replace(counts=test).median_size(errors)
+            new = _Candidate(k, root, errors, root.scale < INTERPOLATING * held_out)
+            is_valid = ~last.is_final & root.converged & ~jnp.any(jnp.isnan(errors))
             lasting = jnp.where(last.is_final, last.errors, jnp.inf)
-            kept = last._replace(errors=lasting, is_final=jnp.array(True))
-            now = jax.tree.map(functools.partial(jnp.where, counts), new, kept)
+            kept = last._replace(errors=lasting, is_final=~zero.converged)
+            now = jax.tree.map(functools.partial(jnp.where, is_valid), new, kept)
             return now, now.errors
 
-        start = _Candidate(ks[0], zero, jnp.full_like(y[test], jnp.inf), jnp.array(False))
-        return lax.scan(descend, start, ks)[1]
+        start = _Candidate(ks[0], zero, jnp.full_like(rows.y, jnp.inf), zero.converged)
+        return lax.scan(descend, varying_with(start, rows), ks)[1].T
 
-    zero = Root(jnp.zeros_like(q[0]), jnp.mean(jnp.abs(y)), jnp.int32(0), jnp.array(False))
-    best = jnp.int32(0)
+    guess = rows.mean(jnp.abs(rows.y))
+    zero = Root(jnp.zeros_like(q[0]), guess, (guess < 0).astype(jnp.int32), guess < 0)
+    is_best = jnp.ones(1, bool)
     if len(ks) > 1:
-        errors = jnp.concatenate(lax.map(held_out_errors, _folds(len(q))), axis=1)
-        scale = jnp.min(jnp.median(errors, axis=1)) / NORMAL_MAD
-        best = jnp.argmin(jnp.mean(Bisquare().rho(errors / scale), axis=1))
-    root = fit(q, y, ks[best], zero)
-    slopes = dot(root.coordinates[unpenalized:] / lengths, directions)
-    return best, root._replace(coordinates=jnp.append(root.coordinates[:unpenalized], slopes))
+        train, test = _folds(rows)
+        errors = lax.map(lambda fold: errors_along_grid(*fold), (train, test)).reshape(-1, len(ks))
+        tested = Rows(errors, errors[:, 0], test.ravel())
+        scale = jnp.min(tested.median_size(errors)) / NORMAL_MAD
+        is_best = jnp.arange(len(ks)) == jnp.argmin(tested.sum(Bisquare().chi(errors / scale)))
+    root = fit(rows, jnp.sum(ks * is_best), zero)
+    slopes = dot(root.coordinates[first:] / lengths, directions)
+    return is_best, root._replace(coordinates=jnp.append(root.coordinates[:first], slopes))
 
 
-def _folds(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Test and training rows. Each fold tests every fifth row; a remainder is never tested."""
-    count = min(FOLDS, n)
-    tests = np.arange(n - n % count).reshape(-1, count).T
-    return tests, np.array([np.delete(np.arange(n), test) for test in tests])
+def _folds(rows: Rows) -> tuple[Array, Array]:
+    """Training and test weights. Were the rows repeated, each fold would test every fifth.
+
+    A remainder is never tested.
+    """
+    counts = rows.times(jnp.ones(len(rows.y), rows.y.dtype))
+    folds = jnp.minimum(FOLDS, jnp.floor(rows.n)).astype(counts.dtype)
+    ends = jnp.minimum(jnp.cumsum(jnp.pad(counts, (1, 0))), rows.n - rows.n % folds)
+    fold = jnp.arange(FOLDS, dtype=counts.dtype)[:, None]
+    test = jnp.diff((fold < folds) * (ends // folds + jnp.clip(ends % folds - fold, 0, 1)))
+    kind = bool if rows.counts is None else rows.counts.dtype
+    return jnp.maximum(counts - test, 0).astype(kind), test.astype(kind)

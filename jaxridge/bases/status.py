@@ -16,6 +16,8 @@ class Status(enum.IntEnum):
     COLLAPSED = 3
     SINGULAR = 4
     NON_FINITE = 5
+    TOO_FEW_ROWS = 6
+    UNWEIGHTED = 7
 
     @property
     def message(self) -> str:
@@ -36,6 +38,8 @@ _MESSAGES = {
         "the estimator 'penalised'"
     ),
     Status.NON_FINITE: "the data, or a value computed from them, is NaN or infinite",
+    Status.TOO_FEW_ROWS: "the weights count rows, and they sum to too few for this many columns",
+    Status.UNWEIGHTED: "the base function cannot weigh rows; give it the argument `weights`",
 }
 
 
@@ -44,9 +48,14 @@ def succeeded(status: Any) -> Any:
     return status <= Status.EXACT_FIT.value
 
 
+def has_estimate(status: Any) -> Any:
+    """True where there are coefficients, if only those of an iteration's last step."""
+    return status < Status.SINGULAR.value
+
+
 def first_status(*checks: tuple[Status | Array, Array]) -> Array:
     """The status of the first check whose condition holds, or else `OK`."""
-    status = jnp.int32(Status.OK)
+    status = jnp.full((), Status.OK.value, jnp.int32)
     for candidate, condition in reversed(checks):
         status = jnp.where(condition, jnp.int32(candidate), status)
     return status

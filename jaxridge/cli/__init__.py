@@ -1,15 +1,12 @@
 """The command line. Commands import JAX and pandas when they run, so `--help` answers at once."""
 
 import atexit
-import contextlib
 import gc
 import io
-import os
 import sys
 import warnings
 from typing import Any
 
-import platformdirs
 import typer
 
 from jaxridge.cli import fit, study
@@ -26,7 +23,6 @@ for command in (fit.fit, study.reproduce, study.sweep, study.estimators):
 
 def main() -> None:
     """Run the command line. A user's mistake is one line on standard error."""
-    _keep_compiled_programs()
     _tune_interpreter()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek letters
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -41,17 +37,6 @@ def main() -> None:
             _report("error", error)
             status = 1
     sys.exit(status)
-
-
-def _keep_compiled_programs() -> None:
-    # JAX runs what it finds in its cache, so only the user may write there.
-    with contextlib.suppress(OSError):  # without a cache every run compiles, and no more
-        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            cache = platformdirs.user_cache_path("jaxridge")
-            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-            cache.chmod(0o700)
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _tune_interpreter() -> None:

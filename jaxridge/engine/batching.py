@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxridge.engine.kernels import one_kernel
-from jaxridge.engine.linalg import on_gpu, stored
+from jaxridge.engine.kernels import repeat
+from jaxridge.engine.linalg import stored
+from jaxridge.engine.platform import PLAIN, on_gpu
+from jaxridge.engine.sharding import shard_by_shard, varying_with
 
 FEWEST_LANES = 40
 
@@ -23,13 +25,16 @@ def one_at_a_time(function: Callable[..., Any], on_a_gpu: int | None = None) -> 
     looped = custom_vmap(function)
 
     @looped.def_vmap
-    def _(size: int, is_batched: list[bool], *args: Array) -> tuple[Any, Any]:
+    @shard_by_shard
+    def _(size: int, is_batched: Any, *args: Any) -> Any:
         def one(index: Array) -> Any:
-            own = (x[index] if flag else x for x, flag in zip(args, is_batched, strict=True))
+            own = jax.tree.map(lambda x, flag: x[index] if flag else x, args, is_batched)
             return (function if on_gpu() else looped)(*own)
 
         together = min(size, on_a_gpu or size) if on_gpu() else None
-        return _batched(lax.map(one, jnp.arange(size), batch_size=together))
+        if size == 0:
+            return _nobody(function, is_batched, args)
+        return lax.map(one, jnp.arange(size), batch_size=together)
 
     return functools.wraps(function)(lambda *args: looped(*args))
 
@@ -43,11 +48,44 @@ def all_at_once(function: Callable[[Any, Any], Any], own: Any, data: Any = ()) -
     run = custom_vmap(function)
 
     @run.def_vmap
-    def _(outer: int, is_batched: Any, *args: Any) -> tuple[Any, Any]:
-        return _batched(_merge_batches(run, outer, tuple(is_batched), args))
+    @shard_by_shard
+    def _(outer: int, is_batched: Any, *args: Any) -> Any:
+        if outer == 0:
+            return _nobody(function, is_batched, args)
+        return _merge_batches(run, outer, is_batched, args)
 
     one_member = jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x))[None], (own, data))
-    return jax.tree.map(lambda x: x[0], run(*one_member))
+    results = (function if PLAIN else run)(*varying_with(one_member))
+    return jax.tree.map(lambda x: x[0], results)
+
+
+def anyone(flag: Array) -> Array:
+    """Whether the flag is set in any member of any `vmap`, so that `cond` can skip a branch."""
+    shared = custom_vmap(lambda flag: flag)
+    shared.def_vmap(lambda _size, _is_batched, flags: (anyone(jnp.any(flags, axis=0)), False))
+    return shared(flag)
+
+
+def map_sharing(function: Callable[..., Any], *args: Any) -> Any:
+    """`vmap`, where an argument or a result that the members share has a leading axis of one."""
+    axes = jax.tree.map(lambda x: None if len(x) == 1 else 0, args)
+    members = jax.tree.map(lambda x: x[0] if len(x) == 1 else x, args)
+    if not jax.tree.leaves(axes):
+        return jax.tree.map(lambda x: x[None], function(*members))
+    found, take = [], custom_vmap(lambda results: ())
+
+    @take.def_vmap
+    def _(_size: int, is_batched: Any, results: Any) -> tuple[Any, Any]:
+        found.append(jax.tree.map(lambda x, own: x if own else x[None], results, is_batched[0]))
+        return (), ()
+
+    jax.vmap(lambda *args: take(function(*args)), axes)(*members)
+    return found[0]
+
+
+def lanes_last(members: Any) -> Any:
+    """Move the members from the first axis to the last, where they vectorise."""
+    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), members)
 
 
 def map_in_lanes(function: Callable[[Array], Any], members: Array) -> Any:
@@ -68,11 +106,13 @@ def map_in_lanes(function: Callable[[Array], Any], members: Array) -> Any:
     empty = jax.tree.map(
         lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), jax.eval_shape(run, 0)
     )
-    return one_kernel(lambda: lax.fori_loop(0, -(-count // lanes), fill, empty))
+    return repeat(-(-count // lanes), fill, varying_with(empty, members))
 
 
-def _batched(result: Any) -> tuple[Any, Any]:
-    return result, jax.tree.map(lambda _: True, result)
+def _nobody(function: Callable[..., Any], is_batched: Any, args: Any) -> Any:
+    """The results of a batch without members."""
+    one = jax.tree.map(lambda x, flag: jnp.zeros(x.shape[flag:], x.dtype), args, is_batched)
+    return jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), jax.eval_shape(function, *one))
 
 
 def _merge_batches(run: Callable[..., Any], outer: int, is_batched: Any, args: Any) -> Any:

@@ -14,7 +14,8 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxridge.engine.batching import all_at_once, map_in_lanes, one_at_a_time
 from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_max, row_sum
-from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, on_gpu, stored
+from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, stored
+from jaxridge.engine.platform import tuned_for_cpu
 
 
 def solve_definite(matrix: Array, *sides: Array) -> list[Array]:
@@ -47,7 +48,7 @@ def _cholesky_solve(matrix: Array, right: Array) -> Array:
 @jax.custom_jvp
 def triangular_root(gram: Array) -> tuple[Array, Array]:
     """The upper triangular R with R'R = gram, and its inverse."""
-    if len(gram) > LARGEST_ELIMINATION or on_gpu():
+    if len(gram) > LARGEST_ELIMINATION or not tuned_for_cpu():
         return _lapack_root(gram)
     r, r_inverse = root_by_elimination(gram[..., None])
     return r[..., 0], r_inverse[..., 0]
@@ -117,7 +118,7 @@ def _invert_lanes(matrix: Array) -> Array:
 
 
 def _beside_identity(matrix: Array) -> Array:
-    identity = np.eye(len(matrix), dtype=matrix.dtype)[..., None]
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)[..., None]
     return jnp.append(matrix, jnp.broadcast_to(identity, matrix.shape), axis=1)
 
 

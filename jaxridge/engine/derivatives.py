@@ -6,41 +6,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.core import Tracer
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-# NaN in place of each nonzero tangent, where a flag is set. Zero stays zero, which no product with
-# NaN can do, and the same holds for cotangents: so a masked result contributes nothing.
-_spoil_p = Primitive("spoil")
-
-
-def _spoil_values(tangent: Array, flag: Array) -> Array:
-    return jnp.where(flag & (tangent != 0), jnp.nan, jnp.zeros_like(tangent))
+from jaxridge.engine.sharding import varying_with
 
 
 def _spoil(tangent: Array, flag: Array) -> Array:
-    return _spoil_p.bind(tangent, jnp.broadcast_to(flag, jnp.shape(tangent)))
+    """NaN in place of each nonzero tangent where a flag is set, and zero elsewhere.
 
+    No product with NaN leaves zeros alone. Posed as a linear solve, this does the same to
+    cotangents, so a masked result contributes nothing.
+    """
 
-def _spoil_transpose(cotangent: Any, _: Any, flag: Array) -> tuple[Any, None]:
-    return (None if isinstance(cotangent, ad.Zero) else _spoil(cotangent, flag)), None
+    def mark(_: Any, x: Array) -> Array:
+        return jnp.where(flag & (x != 0), jnp.nan, jnp.zeros_like(x))
 
-
-def _spoil_batch(args: tuple[Array, Array], axes: tuple[int | None, ...]) -> tuple[Array, int]:
-    pairs = zip(args, axes, strict=True)
-    tangent, flag = (x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs)
-    return _spoil_p.bind(*jnp.broadcast_arrays(tangent, flag)), 0
-
-
-_spoil_p.def_impl(_spoil_values)
-_spoil_p.def_abstract_eval(lambda tangent, _: tangent)
-mlir.register_lowering(_spoil_p, mlir.lower_fun(_spoil_values, multiple_results=False))
-ad.defjvp(_spoil_p, lambda change, _, flag: _spoil(change, flag), None)
-ad.primitive_transposes[_spoil_p] = _spoil_transpose
-batching.primitive_batchers[_spoil_p] = _spoil_batch
+    return lax.custom_linear_solve(lambda x: x, tangent, mark, symmetric=True)
 
 
 def is_perturbed(tangents: Any) -> bool:
@@ -82,17 +65,20 @@ def guarded(function: Callable[[Any, Any], Any], data: Any, settings: Any) -> An
     """
     # Under `jit`, `custom_jvp` fails on a NumPy array that `vmap` maps over, but not on its copy.
     arguments = jax.tree.map(lambda x: x.copy() if isinstance(x, Tracer) else x, (data, settings))
-    return _guarded(function, *arguments)
+    return _guarded(function, *varying_with(arguments))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _guarded(function: Callable[[Any, Any], Any], data: Any, settings: Any) -> Any:
-    return function(data, settings)
+def _evaluate(function: Callable[[Any, Any], Any], data: Any, settings: Any) -> Any:
+    return varying_with(function(data, settings), data)
+
+
+_guarded = jax.custom_jvp(_evaluate, nondiff_argnums=(0,))
 
 
 @functools.partial(_guarded.defjvp, symbolic_zeros=True)
 def _guarded_jvp(function: Callable[[Any, Any], Any], primals: Any, tangents: Any) -> Any:
-    value, derivative, moving = linearize(function, primals, tangents)
+    evaluate = functools.partial(_evaluate, function)
+    value, derivative, moving = linearize(evaluate, primals, tangents)
     result, failed, kinked = value
 
     def gate(tangent: Array) -> Array:

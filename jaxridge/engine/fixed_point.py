@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.engine.batching import FEWEST_LANES, all_at_once
+from jaxridge.engine.batching import FEWEST_LANES, all_at_once, lanes_last
 from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.folds import lane_count
 from jaxridge.engine.kernels import one_kernel
-from jaxridge.engine.linalg import dot, on_gpu
+from jaxridge.engine.linalg import dot
+from jaxridge.engine.platform import on_gpu
+from jaxridge.engine.sharding import varying_with
 
 STEP_LIMIT = 1000
 # Numbers that the members in flight may touch in a step: a core's cache, or enough to fill a GPU.
@@ -22,6 +24,7 @@ CPU_WORKING_SET = 20_000
 GPU_WORKING_SET = 2**22
 
 Step = Callable[[Any], tuple[Any, Array]]
+Prepare = Callable[[Any, int], Step]
 
 
 class Progress(NamedTuple):
@@ -37,14 +40,14 @@ class Progress(NamedTuple):
         return ~self.converged & (self.steps < STEP_LIMIT)
 
 
-def iterate(prepare: Callable[[Any], Step], start: Any, data: Any, size: int) -> Progress:
+def iterate(prepare: Prepare, start: Any, data: Any, size: int) -> Progress:
     """Repeat a step from `start` until it reports convergence. Derivatives do not pass through.
 
     The call is for one member, and `vmap` turns it into one tuned loop over all of them.
-    `prepare(data)` gets the data of the members in flight, the *lanes*, on a leading axis, whose
-    length is 1 for what they share. The step that it returns maps a state to the next one and a
-    convergence flag, with the lanes on the last axis. `size` is how many numbers a step touches
-    for each member.
+    `prepare(data, lanes)` gets the data of the members in flight, the *lanes*, on a leading axis,
+    whose length is 1 for what they share. The step that it returns maps a state to the next one
+    and a convergence flag, with the lanes on the last axis. `size` is how many numbers a step
+    touches for each member.
     """
 
     def run(start: Any, data: Any) -> Progress:
@@ -60,8 +63,8 @@ def scalar_fixed_point(update: Callable[[Array, Any], Array], start: Array, data
     iteration up, within a radius that keeps it from passing the nearest fixed point.
     """
 
-    def prepare(lanes: Any) -> Step:
-        data = jax.tree.map(jnp.transpose, lanes)
+    def prepare(members: Any, _: int) -> Step:
+        data = lanes_last(members)
 
         def step(state: tuple[Array, Array]) -> tuple[Any, Array]:
             x, reach = state  # the last move's direction, times the radius
@@ -104,13 +107,13 @@ def _pool_size(size: int, data: Any) -> int:
     return max(FEWEST_LANES, CPU_WORKING_SET // (size + own // 2) // 16 * 16 + 8)
 
 
-def _run_all(prepare: Callable[[Any], Step], start: Any, data: Any, lanes: int) -> Progress:
+def _run_all(prepare: Prepare, start: Any, data: Any, lanes: int) -> Progress:
     """Pass a batch through a few lanes, refilling them, so that nobody waits for a straggler."""
     count = len(jax.tree.leaves(start)[0])
     batch = Progress(start, jnp.zeros(count, jnp.int32), jnp.zeros(count, bool))
-    table, unpack = _pack(jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), batch))
+    table, unpack = _pack(lanes_last(batch))
     if count <= lanes:
-        finished = _advance(prepare(data), unpack(table), 0)
+        finished = _advance(prepare(data, count), unpack(table), 0)
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), finished)
 
     def refill(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -122,13 +125,13 @@ def _run_all(prepare: Callable[[Any], Step], start: Any, data: Any, lanes: int) 
         progress = unpack(take(table))
         progress = progress._replace(converged=progress.converged | (members >= count))
         stragglers = jnp.where(waiting < count, lanes - lanes // (2 if on_gpu() else 3), 0)
-        progress = _advance(prepare(jax.tree.map(take, data)), progress, stragglers)
+        progress = _advance(prepare(jax.tree.map(take, data), lanes), progress, stragglers)
         table = table.at[members].set(_pack(progress)[0], mode="drop", unique_indices=True)
         freed = jnp.cumsum(~progress.running, dtype=jnp.int32)
         members = jnp.where(progress.running, members, waiting + freed - 1)
         return table, members, waiting + freed[-1]
 
-    first = table, jnp.arange(lanes, dtype=jnp.int32), jnp.int32(lanes)
+    first = varying_with((table, jnp.arange(lanes, dtype=jnp.int32), jnp.int32(lanes)))
     table, *_ = lax.while_loop(lambda carry: jnp.any(carry[1] < count), refill, first)
     return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), unpack(table))
 

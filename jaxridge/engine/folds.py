@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.engine.linalg import on_gpu, slices
+from jaxridge.engine.linalg import counted, slices
+from jaxridge.engine.platform import tuned_for_cpu
+from jaxridge.engine.sharding import varying_with
 
 VECTOR_LANES = 8  # with fewer lanes, work across them does not pay
 BLOCKS = (5, 4)  # rows in a step: enough to vectorise, and few enough to stay in registers
@@ -19,15 +21,22 @@ BLOCKS = (5, 4)  # rows in a step: enough to vectorise, and few enough to stay i
 
 def is_folded(lanes: int) -> bool:
     """Whether folds beat XLA's own sums and products with so many lanes."""
-    return lanes >= VECTOR_LANES and not on_gpu()
+    return lanes >= VECTOR_LANES and tuned_for_cpu()
 
 
 def row_sum(term: Callable[..., Array], *rows: Array) -> Array:
     """The sum of `term(*rows)` over the first axis."""
-    if is_folded(rows[-1].shape[-1]):
+    if rows[-1].ndim > 1 and is_folded(max(x.shape[-1] for x in rows)):
         return _fold(lax.add, 0, term, *rows)
     terms = term(*rows)
     return jnp.sum(terms, axis=0, dtype=terms.dtype)
+
+
+def counted_sum(counts: Array | None, term: Callable[..., Array], *rows: Array) -> Array:
+    """`row_sum`, with each row as often as its weight says."""
+    if counts is None:
+        return row_sum(term, *rows)
+    return row_sum(lambda counts, *rows: counted(counts, term(*rows)), counts, *rows)
 
 
 def row_max(term: Callable[[Array], Array], rows: Array) -> Array:
@@ -58,7 +67,7 @@ def _fold(
         return absorb(so_far, [take(x, index * size, size) for x in rows])
 
     one = jax.eval_shape(term, *(jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for x in rows))
-    so_far = lax.full(one.shape, start, one.dtype)
+    so_far = varying_with(lax.full(one.shape, start, one.dtype), rows)
     if n >= size:
         so_far = lax.fori_loop(0, n // size, step, so_far)
     if n % size:

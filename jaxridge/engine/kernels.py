@@ -10,67 +10,120 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxpr_as_fun, jaxprs_in_params
-from jax.extend.mlir import ir
-from jax.interpreters import mlir
 
-from jaxridge.engine.linalg import on_gpu
+from jaxridge.engine.identity import equations_of
+from jaxridge.engine.platform import tuned_for_cpu
+from jaxridge.engine.sharding import varies, varying_with
+from jaxridge.engine.unstable import evaluate_jaxpr, request_kernel
 
 Result = TypeVar("Result")
 
-# XLA does not document the request, so it is made only of versions that have passed the tests.
-FIRST_UNTESTED_JAX = (0, 13)
-# Primitives that may need a library or XLA's runtime, which a kernel cannot call.
-_LAUNCHED = ("dot", "reduce", "arg", "cum", "scatter", "sort", "cholesky", "triangular", "random")
+# What is known to need neither a library nor XLA's runtime, which a kernel cannot call.
+_ELEMENTWISE = frozenset(
+    [
+        "abs",
+        "add",
+        "add_any",
+        "and",
+        "atan",
+        "atan2",
+        "bitcast_convert_type",
+        "broadcast_in_dim",
+        "ceil",
+        "clamp",
+        "clz",
+        "concatenate",
+        "cond",
+        "convert_element_type",
+        "copy",
+        "cos",
+        "custom_jvp_call",
+        "div",
+        "dynamic_slice",
+        "dynamic_update_slice",
+        "eq",
+        "erf",
+        "erfc",
+        "exp",
+        "expm1",
+        "floor",
+        "gather",
+        "ge",
+        "gt",
+        "integer_pow",
+        "iota",
+        "is_finite",
+        "jit",
+        "le",
+        "log",
+        "log1p",
+        "logistic",
+        "lt",
+        "max",
+        "min",
+        "mul",
+        "ne",
+        "neg",
+        "not",
+        "one_kernel",
+        "optimization_barrier",
+        "or",
+        "pad",
+        "pow",
+        "rem",
+        "reshape",
+        "round",
+        "rsqrt",
+        "scan",
+        "select_n",
+        "shift_left",
+        "shift_right_arithmetic",
+        "shift_right_logical",
+        "sign",
+        "sin",
+        "slice",
+        "split",
+        "sqrt",
+        "square",
+        "squeeze",
+        "stack",
+        "stop_gradient",
+        "sub",
+        "tanh",
+        "transpose",
+        "unstack",
+        "while",
+        "xor",
+    ]
+)
 
 
 def one_kernel(function: Callable[[], Result]) -> Result:
     """`function()`, in one kernel if it is all elementwise. Keep it from `grad` and `vmap`."""
-    if on_gpu() or jax.__version_info__ >= FIRST_UNTESTED_JAX:
+    if not (tuned_for_cpu() and request_kernel and evaluate_jaxpr):
         return function()
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
-    results = _in_one_piece(closed) if _is_elementwise(closed.jaxpr) else jaxpr_as_fun(closed)()
+    used = {equation.primitive.name for equation in equations_of(closed.jaxpr)}
+    if used <= _ELEMENTWISE and not varies(closed.consts):
+        results = _in_one_piece(closed.jaxpr, closed.consts)
+    else:
+        results = evaluate_jaxpr(closed.jaxpr, closed.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _in_one_piece(closed: ClosedJaxpr) -> list[Array]:
+def repeat(times: int, step: Callable[[Array, Result], Result], start: Result) -> Result:
+    """`lax.fori_loop`, in one kernel if it can be."""
+    return one_kernel(lambda: lax.fori_loop(0, times, step, varying_with(start)))
+
+
+def _in_one_piece(jaxpr: Any, constants: list[Array]) -> list[Array]:
     @jax.jit
     def kernel(inputs: list[Array]) -> tuple[list[Array], Array]:
         # XLA aborts on a kernel with an unused input, so one more result reads them all.
         corners = (lax.slice(x, [0] * x.ndim, [1] * x.ndim).reshape(()) for x in inputs)
         witness = sum((corner.astype(jnp.float32) for corner in corners), jnp.float32(0))
-        return jaxpr_as_fun(ClosedJaxpr(closed.jaxpr, inputs))(), witness
+        return evaluate_jaxpr(jaxpr, inputs), witness
 
     # One barrier keeps XLA from folding a constant input away, and the other keeps the witness.
-    results, witness = kernel(lax.optimization_barrier(closed.consts))
-    return lax.optimization_barrier((results, _mark_p.bind(witness)))[0]
-
-
-def _is_elementwise(jaxpr: Jaxpr) -> bool:
-    return all(
-        not equation.primitive.name.startswith(_LAUNCHED)
-        and all(map(_is_elementwise, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )
-
-
-def _mark_call(context: Any, result: Any) -> list[Any]:
-    """Ask for the call that made `result` as one kernel, as XLA's own pass for tiny loops does."""
-    if isinstance(result, ir.OpResult) and not _is_partitioned(context.module_context.axis_context):
-        request = {"xla_cpu_small_call": "true", "inlineable": "false"}
-        attributes = ir.DictAttr.get({k: ir.StringAttr.get(v) for k, v in request.items()})
-        result.owner.attributes["mhlo.frontend_attributes"] = attributes
-    return [result]
-
-
-def _is_partitioned(axes: Any) -> bool:
-    """Whether XLA may spread the program over devices, which a kernel could not talk to."""
-    if hasattr(axes, "manual_axes"):  # inside `shard_map`
-        return set(axes.manual_axes) != set(axes.mesh.axis_names)
-    return axes.num_devices > 1
-
-
-_mark_p = Primitive("one_kernel")
-_mark_p.def_impl(lambda result: result)
-_mark_p.def_abstract_eval(lambda result: result)
-mlir.register_lowering(_mark_p, _mark_call, cacheable=False)
+    results, witness = kernel(lax.optimization_barrier(constants))
+    return lax.optimization_barrier((results, request_kernel(witness)))[0]

@@ -6,20 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxridge.engine.platform import tuned_for_cpu
+
 # GPUs would otherwise round float32 products to ten bits.
 dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 LARGEST_ELIMINATION = 16  # beyond this many columns, LAPACK is the faster solver
 
 
-def on_gpu() -> bool:
-    """Whether JAX computes on an accelerator by default."""
-    return jax.default_backend() != "cpu"
-
-
 def stored(x: Array) -> Array:
     """x, computed once. XLA's CPU compiler would redo cheap work for each element that reads it."""
-    if on_gpu() or x.shape[-1:] == (1,):
+    if not tuned_for_cpu() or x.shape[-1:] in ((), (1,)):
         return x
     if jax.__version_info__ >= (0, 11):
         return lax.optimization_barrier(x)
@@ -27,6 +24,25 @@ def stored(x: Array) -> Array:
     # this one is by 1.
     probe = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.float32)
     return lax.div(x, lax.bitwise_not(lax.lt(probe, probe)).astype(x.dtype))
+
+
+def counted(counts: Array | None, values: Array) -> Array:
+    """Each row's value times its weight. Weights may be booleans, or None for all ones."""
+    if counts is None:
+        return values
+    return jnp.where(counts, values, 0) if counts.dtype == bool else counts * values
+
+
+def standardise(residuals: Array, scale: Array) -> Array:
+    """r / s, kept finite however absurd a residual is."""
+    u, limit = residuals * (1 / stored(scale)), jnp.finfo(residuals.dtype).eps ** -2
+    u = jnp.where(u > limit, limit, jnp.where(u < -limit, -limit, u))
+    return stored(u) if u.ndim > 1 else u
+
+
+def root_or_zero(square: Array) -> Array:
+    """The square root, without its infinite slope at zero spoiling other derivatives."""
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
 @jax.jit

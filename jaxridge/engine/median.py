@@ -1,47 +1,103 @@
-"""Order statistics of each lane, without XLA's slow sort."""
+"""Weighted medians of each lane, without XLA's slow sort."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.engine.folds import is_folded, lane_count, row_max, row_sum
+from jaxridge.engine.batching import all_at_once, lanes_last
+from jaxridge.engine.folds import counted_sum, is_folded, lane_count, row_max, row_sum
 from jaxridge.engine.kernels import one_kernel
-from jaxridge.engine.linalg import stored
+from jaxridge.engine.linalg import counted, stored
+from jaxridge.engine.platform import PLAIN
+from jaxridge.engine.sharding import varying_with
 
 KEY_BITS = 15
 LAST_KEY = 2**KEY_BITS - 1
 LONGEST_RANKING = 256
 
 
-def neighbours_of_rank(values: Array, rank: int, guess: Array) -> tuple[Array, Array]:
-    """Rows `rank - 1` and `rank` of |`values`| (n, lanes), were each lane sorted.
+def middle_sizes(values: Array, counts: Array | None, guess: Array) -> tuple[Array, Array]:
+    """The two middle values of |`values`| (n, lanes), with each row repeated as its count says.
 
-    The result is exact whatever the `guess`; one within a factor of three makes it faster.
+    They are equal if the rows are odd in number. The result is exact whatever the `guess`; one
+    within a factor of three makes it faster.
     """
     n, lanes = values.shape
+    ranks = _middle_ranks(counts, n)
+    if PLAIN:
+        return _by_sorting(jnp.abs(values), counts, ranks)
     if n <= LONGEST_RANKING and not is_folded(lanes):
-        return _by_ranking(jnp.abs(values), rank)
-    return one_kernel(lambda: _by_radix(values, rank, guess))
+        return _by_ranking(jnp.abs(values), counts, ranks)
+    if counts is not None and counts.dtype != bool:
+        lower, upper = (_by_radix(values, counts, rank, guess)[1] for rank in ranks)
+        return lower, upper
+    # A row that does not count can stand beyond all the others.
+    values = values if counts is None else stored(jnp.where(counts, values, jnp.inf))
+    before, upper = _by_radix(values, None, ranks[1], guess)
+    return jnp.where(ranks[0] < ranks[1], before, upper), upper
 
 
-def roughly_of_rank(values: Array, rank: int) -> Array:
-    """Row `rank` of |`values`|, were each lane sorted, rounded down by at most 6%."""
+def middle_sizes_of_one(values: Array, counts: Array | None, guess: Array) -> tuple[Array, Array]:
+    """`middle_sizes` for the columns (n, ...) of one data set. Derivatives do not pass through."""
+
+    def select(own: tuple[Array, Array], counts: Array | None) -> Any:
+        values, guess = own
+        lanes = jnp.moveaxis(values, 0, -1)
+        if counts is not None:
+            counts = lanes_last(counts)
+            counts = counts if counts.shape[1] == 1 else jnp.tile(counts, guess[0].size)
+        found = middle_sizes(lanes.reshape(len(lanes), -1), counts, lanes_last(guess).ravel())
+        return tuple(jnp.moveaxis(x.reshape(lanes.shape[1:]), -1, 0) for x in found)
+
+    return all_at_once(select, (values, guess), counts)
+
+
+def roughly_of_rank(values: Array, counts: Array | None, rank: Any) -> Array:
+    """Row `rank` of |`values`|, were each lane sorted and repeated, rounded down by at most 6%."""
     shift = 8 * values.itemsize - 1 - KEY_BITS
-    key = _key_of_rank((_size_bits(values) >> shift).astype(jnp.int16), rank)
+    key = _key_of_rank((_size_bits(values) >> shift).astype(jnp.int16), counts, rank)
     return lax.bitcast_convert_type(key.astype(_integer(values)) << shift, values.dtype)
 
 
-def _by_ranking(sizes: Array, rank: int) -> tuple[Array, Array]:
+def _middle_ranks(counts: Array | None, n: int) -> tuple[Any, Any]:
+    """How much weight may lie below each of the two middle values."""
+    if counts is None:
+        return (n - 1) // 2, n // 2
+    if counts.dtype == bool:
+        rows = row_sum(lambda x: x.astype(jnp.int32), counts)
+        return (rows - 1) // 2, rows // 2
+    # A quarter of a row to either side of the half, where no sum of whole weights can fall.
+    weight = row_sum(lambda x: x, counts)
+    margin = jnp.minimum(1, row_sum(jnp.square, counts) / weight) / 4
+    return weight / 2 - margin, weight / 2 + margin
+
+
+def _by_sorting(sizes: Array, counts: Array | None, ranks: Any) -> tuple[Array, Array]:
+    sizes, weights = lax.sort((sizes, counted(counts, jnp.ones_like(sizes))), 0, num_keys=1)
+    return _largest_within(ranks, sizes, jnp.cumsum(weights, axis=0) - weights)
+
+
+def _by_ranking(sizes: Array, counts: Array | None, ranks: Any) -> tuple[Array, Array]:
     """Compare all pairs: quadratic work, but in few kernels."""
-    ranks = jnp.sum(sizes[:, None] < sizes, axis=0, dtype=jnp.int32)
-    lower, upper = (jnp.max(jnp.where(ranks <= r, sizes, 0), axis=0) for r in (rank - 1, rank))
+    smaller = (sizes[:, None] < sizes).astype(jnp.int32)
+    below = counted(None if counts is None else counts[:, None], smaller)
+    return _largest_within(ranks, sizes, jnp.sum(below, axis=0, dtype=below.dtype))
+
+
+def _largest_within(ranks: Any, sizes: Array, below: Array) -> tuple[Array, Array]:
+    lower, upper = (jnp.max(jnp.where(below <= rank, sizes, 0), axis=0) for rank in ranks)
     return lower, upper
 
 
-def _by_radix(values: Array, rank: int, guess: Array) -> tuple[Array, Array]:
-    """Cut a bracket into buckets, find the wanted value's, and repeat inside it if need be."""
+def _by_radix(values: Array, counts: Array | None, rank: Any, guess: Array) -> tuple[Array, Array]:
+    """The size of this rank, after the one before it, which is known only without weights.
+
+    Cut a bracket into buckets, find the wanted value's, and repeat inside it if need be.
+    """
+    count = functools.partial(_count, None, values)
 
     def narrow(state: tuple[Any, ...]) -> tuple[Any, ...]:
         _, low, high, _, passes = state
@@ -51,41 +107,48 @@ def _by_radix(values: Array, rank: int, guess: Array) -> tuple[Array, Array]:
         shift = stored(jnp.maximum(8 * values.itemsize - KEY_BITS - spare_bits, 0))
         origin = _size_bits(low) - (1 << shift)
         offsets = lax.shift_right_logical(jnp.maximum(_size_bits(values) - origin, 0), shift[None])
-        bucket = _key_of_rank(jnp.minimum(offsets, LAST_KEY).astype(jnp.int16), rank)
+        bucket = _key_of_rank(jnp.minimum(offsets, LAST_KEY).astype(jnp.int16), counts, rank)
 
         def start_of(key: Array) -> Array:
             edge = origin + (key.astype(origin.dtype) << shift)
             return stored(jnp.where(key == 0, 0, lax.bitcast_convert_type(edge, values.dtype)))
 
-        first = start_of(bucket)
-        before = stored(rank - _count(lambda x: abs(x) < first, values))  # its place in the bucket
-        below = row_max(lambda x: jnp.where(abs(x) < first, abs(x), 0), values)
+        def end_of_bucket() -> tuple[Array, Array]:
+            end = jnp.where(bucket == LAST_KEY, jnp.nan, start_of(bucket + 1))  # NaN: no end
+            return end, row_max(lambda x: jnp.where(abs(x) >= end, 0, abs(x)), values)
+
+        first, patient = start_of(bucket), passes < values.itemsize
         low = -row_max(lambda x: jnp.where(abs(x) < first, -jnp.inf, -abs(x)), values)
+        if counts is not None:
+            high = end_of_bucket()[1]
+            return (low, low), low, high, (lane_count(low < high) > 0) & patient, passes + 1
+
+        before = stored(rank - count(lambda x: abs(x) < first))  # its place in the bucket
+        below = row_max(lambda x: jnp.where(abs(x) < first, abs(x), 0), values)
 
         def look_inside() -> tuple[Array, Array, Array]:
-            end = jnp.where(bucket == LAST_KEY, jnp.nan, start_of(bucket + 1))  # NaN: no end
-            high = row_max(lambda x: jnp.where(abs(x) >= end, 0, abs(x)), values)
-            is_pair = (before == 1) & (_count(lambda x: ~(abs(x) >= end), values) == rank + 1)
+            end, high = end_of_bucket()
+            is_pair = (before == 1) & (count(lambda x: ~(abs(x) >= end)) == rank + 1)
             unsettled = (before > 0) & ~is_pair & (low < high)
             return jnp.where(before == 0, low, high), high, lane_count(unsettled) > 0
 
         crowded = lane_count(before > 0) > 0
-        upper, high, again = lax.cond(crowded, look_inside, lambda: (low, low, False))
-        lower = jnp.where(before == 0, below, low)
-        return (lower, upper), low, high, again & (passes < values.itemsize), passes + 1
+        upper, high, again = lax.cond(crowded, look_inside, lambda: (low, low, crowded))
+        return (jnp.where(before == 0, below, low), upper), low, high, again & patient, passes + 1
 
-    start = (guess, guess), guess / 4, guess * 3.9, True, 0
-    return lax.while_loop(lambda state: state[3], narrow, start)[0]
+    start = varying_with(((guess, guess), guess / 4, guess * 3.9, True, 0), values)
+    return one_kernel(lambda: lax.while_loop(lambda state: state[3], narrow, start)[0])
 
 
-def _key_of_rank(keys: Array, rank: int) -> Array:
+def _key_of_rank(keys: Array, counts: Array | None, rank: Any) -> Array:
     """The key with this rank in each lane, found bit by bit."""
 
     def try_bit(index: Array, key: Array) -> Array:
         raised = key + (2 ** (KEY_BITS - 1) >> index)
-        return jnp.where(_count(lambda x: x < raised, keys) <= rank, raised, key)
+        return jnp.where(_count(counts, keys, lambda x: x < raised) <= rank, raised, key)
 
-    return lax.fori_loop(jnp.int16(0), jnp.int16(KEY_BITS), try_bit, jnp.zeros_like(keys[0]))
+    start = varying_with(jnp.zeros_like(keys[0]), keys)
+    return lax.fori_loop(jnp.int16(0), jnp.int16(KEY_BITS), try_bit, start)
 
 
 def _size_bits(x: Array) -> Array:
@@ -97,8 +160,8 @@ def _integer(like: Array) -> Any:
     return jnp.dtype(f"int{8 * like.itemsize}")
 
 
-def _count(holds: Callable[[Array], Array], rows: Array) -> Array:
-    """The rows of each lane for which a test holds."""
+def _count(counts: Array | None, rows: Array, holds: Callable[[Array], Array]) -> Array:
+    """The weight of each lane's rows for which a test holds."""
     # A count as wide as the rows needs no packing.
     dtype = _integer(rows) if len(rows) <= LAST_KEY else jnp.int32
-    return row_sum(lambda x: holds(x).astype(dtype), rows)
+    return counted_sum(counts, lambda x: holds(x).astype(dtype), rows)

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_sum
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, slices, stored
+from jaxridge.engine.platform import PLAIN
 
 LARGEST_TABLE = 2**24  # numbers
 
@@ -29,11 +30,32 @@ class Products(Protocol):
 def products_of(designs: Array, lanes: int) -> Products:
     """The fastest products for designs of shape (lanes or 1, n, p)."""
     count, n, p = designs.shape
+    if PLAIN:
+        return _Batched(designs)
     if is_folded(lanes) and p <= LARGEST_ELIMINATION:
         return Folded(stored(designs.transpose(1, 2, 0)))
     if count == 1 and lanes >= VECTOR_LANES and n * p * p <= LARGEST_TABLE:
         return _Tabled(designs[0])
     return _Batched(designs)
+
+
+class Single:
+    """The same products for one data set, without lanes."""
+
+    def __init__(self, design: Array) -> None:
+        self._design = design
+
+    def combine(self, coef: Array) -> Array:
+        """X @ coef."""
+        return dot(self._design, coef)
+
+    def project(self, *vectors: Array) -> list[Array]:
+        """X'v for each v."""
+        return [dot(v, self._design) for v in vectors]
+
+    def gram(self, weights: Array) -> Array:
+        """X'WX."""
+        return dot(self._design.T * weights, self._design)
 
 
 class Folded:

@@ -40,10 +40,14 @@ def equivalent_k(c: Canonical) -> Array:
     return jnp.maximum(total(1 - factors), 0) / total(factors / c.eigenvalues)
 
 
+def _family(c: Canonical, _: Array) -> Array:
+    return posterior_factors(c)
+
+
 ADAPTIVE = Estimator(
     "adaptive",
     equivalent_k,
     base=MM(),
-    family=lambda c, _: posterior_factors(c),
+    family=_family,
     about="posterior mean over a grid of priors, on the MM fit (this project's own)",
 )

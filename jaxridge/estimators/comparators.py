@@ -6,14 +6,15 @@ h = v / c². † marks a formula that has not been checked against a source.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.base import LeastSquares
+from jaxridge.bases.least_squares import LeastSquares
 from jaxridge.bases.losses import Huber
 from jaxridge.engine.linalg import total
-from jaxridge.estimators.canonical import Canonical
+from jaxridge.estimators.canonical import Canonical, reads_rows
 from jaxridge.estimators.estimator import Estimator, ridge
 from jaxridge.estimators.means import arithmetic_mean, geometric_mean, harmonic_mean
 from jaxridge.estimators.paper import Rule, hoerl_kennard, hoerl_kennard_baldwin
@@ -33,22 +34,30 @@ def on_both_bases(*estimators: Estimator) -> tuple[Estimator, ...]:
 
 def quantile(level: float) -> Summary:
     """The summary that takes a quantile, interpolated as NumPy and R do by default."""
+    return partial(_quantile, level)
 
-    def of(values: Array) -> Array:
-        # Counting ranks is many times faster than XLA's sort on so few values.
-        index = jnp.arange(len(values))
-        earlier_tie = (values == values[:, None]) & (index < index[:, None])
-        ranks = jnp.sum((values < values[:, None]) | earlier_tie, axis=1)
-        share, rank = math.modf(level * (len(values) - 1))
-        below, above = (total(jnp.where(ranks == int(rank) + i, values, 0)) for i in (0, 1))
-        return (1 - share) * below + share * above if share else below
 
-    return of
+def _quantile(level: float, values: Array) -> Array:
+    # Counting ranks is many times faster than XLA's sort on so few values.
+    index = jnp.arange(len(values))
+    earlier_tie = (values == values[:, None]) & (index < index[:, None])
+    ranks = jnp.sum((values < values[:, None]) | earlier_tie, axis=1)
+    share, rank = math.modf(level * (len(values) - 1))
+    below, above = (total(jnp.where(ranks == int(rank) + i, values, 0)) for i in (0, 1))
+    return (1 - share) * below + share * above if share else below
 
 
 def summarised(terms: Rule, summary: Summary) -> Rule:
     """The rule that reduces one candidate k for each coordinate to a single k."""
-    return lambda c: summary(terms(c))
+    return partial(_summary_of, terms, summary)
+
+
+def _summary_of(terms: Rule, summary: Summary, c: Canonical) -> Array:
+    return summary(terms(c))
+
+
+def _power_of(terms: Rule, power: float, c: Canonical) -> Array:
+    return terms(c) ** power
 
 
 def thisted(c: Canonical) -> Array:
@@ -98,12 +107,13 @@ def generalised_cross_validation(c: Canonical) -> Array:
     return minimising_k(c, score)
 
 
+@reads_rows
 def leave_one_out(c: Canonical) -> Array:
     """The k that minimises the squared error in predicting each row from the others."""
 
     def score(k: Array) -> Array:
         factors = ridge(c, k)
-        return jnp.sum((c.residuals(factors) / (1 - c.leverages(factors))) ** 2)
+        return jnp.sum(c.weights * (c.residuals(factors) / (1 - c.leverages(factors))) ** 2)
 
     return minimising_k(c, score)
 
@@ -162,8 +172,8 @@ def _root_series(stem: str, terms: Rule, formula: str, source: str) -> list[Esti
     """Muniz and Kibria's five rules, on the square roots of some terms and on their inverses."""
     about = f"√({formula}); {source}"
     return [
-        *_series(stem, "Max GM", lambda c: jnp.sqrt(terms(c)), about),
-        *_series(stem + "Inv", "Max GM Med", lambda c: 1 / jnp.sqrt(terms(c)), "1/" + about),
+        *_series(stem, "Max GM", partial(_power_of, terms, 0.5), about),
+        *_series(stem + "Inv", "Max GM Med", partial(_power_of, terms, -0.5), "1/" + about),
     ]
 
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxridge.bases.base import Base
+from jaxridge.bases.function import Function
 from jaxridge.bases.losses import Huber
-from jaxridge.bases.penalised import Penalised
+from jaxridge.bases.penalty import mean_k
 from jaxridge.estimators.canonical import Canonical, Spectrum, capped
 
 
@@ -22,8 +23,9 @@ def ridge(c: Canonical | Spectrum, k: Array) -> Array:
 class Estimator:
     """β̂ = T·(q · family(c, k) · c.coef), where c is the `Canonical` form of the base fit.
 
-    `k` is a number or a function of c. `q` is a number or a function of c and k. `family` gives
-    the factor on each canonical coefficient. `about` is a line for listings.
+    `k` is a number, one for each coordinate, or a function of c that gives either. `q` is a number
+    or a function of c and k. `family` gives the factor on each canonical coefficient. `base` may
+    be a JAX function `(X, y) -> coef`. `about` is a line for listings.
 
     >>> mine = Estimator("mine", k=lambda c: c.variance / jnp.max(c.coef**2))
     """
@@ -31,17 +33,19 @@ class Estimator:
     name: str
     k: Callable[[Canonical], Any] | float | Array = 0.0
     q: Callable[[Canonical, Array], Any] | float | Array = 1.0
-    base: Base | Penalised = Huber()
+    base: Base = Huber()
     family: Callable[[Canonical, Array], Any] = ridge
     about: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
             raise TypeError(f"an estimator's first argument is its name, not {self.name!r}")
-        if not isinstance(self.base, Base | Penalised):
-            raise TypeError(f"base must be one such as Huber() or MM(), not {self.base!r}")
-        if isinstance(self.base, Penalised) and self.shrinks:
-            raise ValueError("a penalised fit takes no further rule; give its k as Penalised(k)")
+        if callable(self.base) and not isinstance(self.base, type):
+            object.__setattr__(self, "base", Function(self.base))
+        if not isinstance(self.base, Base):
+            raise TypeError(
+                f"base must be one such as Huber(), or a function of X and y, not {self.base!r}"
+            )
 
     def on(self, base: Base, name: str | None = None) -> "Estimator":
         """The same rules on another base."""
@@ -53,16 +57,25 @@ class Estimator:
         fixed = isinstance(self.k, int | float) and isinstance(self.q, int | float)
         return not (fixed and self.k == 0 and self.q == 1 and self.family is ridge)
 
-    def shrinkage(self, c: Canonical) -> tuple[Array, Array, Array]:
-        """k, q, and the factor on each canonical coefficient, q included."""
-        k = capped(c, self._checked("k", self.k(c) if callable(self.k) else self.k, c, ()))
-        q = self._checked("q", self.q(c, k) if callable(self.q) else self.q, c, ())
-        return k, q, q * self._checked("family", self.family(c, k), c, (c.p,))
+    def without_base_fit(self) -> "Estimator | None":
+        """For ridge at a given k, the same estimate by a way that needs no unshrunk fit, if any."""
+        is_given = not callable(self.k) and not callable(self.q) and jnp.ndim(self.k) == 0
+        if not (self.shrinks and is_given and self.family is ridge):
+            return None
+        base = self.base.ridge(self.k)
+        return None if base is None else dataclasses.replace(self, k=0.0, base=base)
 
-    def _checked(self, part: str, value: Any, c: Canonical, shape: tuple[int, ...]) -> Array:
-        if jnp.shape(value) != shape:
+    def shrinkage(self, c: Canonical) -> tuple[Array, Array, Array]:
+        """k as one number, q, and the factor on each canonical coefficient, q included."""
+        k = capped(c, self._checked("k", self.k(c) if callable(self.k) else self.k, c, (), (c.p,)))
+        q = self._checked("q", self.q(c, k) if callable(self.q) else self.q, c, ())
+        factors = q * self._checked("family", self.family(c, k), c, (c.p,))
+        return k if k.ndim == 0 else mean_k(c.eigenvalues, k), q, factors
+
+    def _checked(self, part: str, value: Any, c: Canonical, *shapes: tuple[int, ...]) -> Array:
+        if jnp.shape(value) not in shapes:
             raise ValueError(
-                f"the {part} of estimator {self.name!r} must have shape {shape}, "
-                f"not {jnp.shape(value)}"
+                f"the {part} of estimator {self.name!r} must have shape "
+                f"{' or '.join(map(str, shapes))}, not {jnp.shape(value)}"
             )
         return jnp.asarray(value, c.coef.dtype)

@@ -5,6 +5,7 @@ from a number or from a rule `d(c, k)`.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
@@ -21,17 +22,17 @@ Parameter = float | Array | Callable[[Canonical, Array], Array]
 
 def liu_type(d: Parameter) -> Family:
     """(λ − d) / (λ + k)."""
-    return lambda c, k: (c.eigenvalues - _value(d, c, k)) / (c.eigenvalues + k)
+    return partial(_liu_type, d)
 
 
 def ozkale_kaciranlar(d: Parameter) -> Family:
     """(λ + kd) / (λ + k). At k = 1 this is Liu's estimator."""
-    return liu_type(lambda c, k: -k * _value(d, c, k))
+    return liu_type(partial(_times_minus_k, d))
 
 
 def modified_ridge(d: Parameter) -> Family:
     """λ / (λ + k(1 + d))."""
-    return lambda c, k: ridge(c, k * (1 + _value(d, c, k)))
+    return partial(_at_raised_k, ridge, d)
 
 
 def kibria_lukman(c: Canonical, k: Array) -> Array:
@@ -41,7 +42,7 @@ def kibria_lukman(c: Canonical, k: Array) -> Array:
 
 def dawoud_kibria(d: Parameter) -> Family:
     """(λ − k(1 + d)) / (λ + k(1 + d))."""
-    return lambda c, k: kibria_lukman(c, k * (1 + _value(d, c, k)))
+    return partial(_at_raised_k, kibria_lukman, d)
 
 
 def liu_type_d(c: Canonical, k: Array) -> Array:
@@ -59,6 +60,18 @@ def liu_d(c: Canonical, k: Array) -> Array:
 def condition_number_k(c: Canonical) -> Array:
     """The smallest k that brings (λ₁ + k) / (λ_p + k) down to 100."""
     return jnp.maximum(0, (c.eigenvalues[0] - 100 * c.eigenvalues[-1]) / 99)
+
+
+def _liu_type(d: Parameter, c: Canonical, k: Array) -> Array:
+    return (c.eigenvalues - _value(d, c, k)) / (c.eigenvalues + k)
+
+
+def _times_minus_k(d: Parameter, c: Canonical, k: Array) -> Array:
+    return -k * _value(d, c, k)
+
+
+def _at_raised_k(family: Family, d: Parameter, c: Canonical, k: Array) -> Array:
+    return family(c, k * (1 + _value(d, c, k)))
 
 
 def _value(d: Parameter, c: Canonical, k: Array) -> Array | float:

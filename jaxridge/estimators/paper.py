@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.base import LeastSquares
+from jaxridge.bases.least_squares import LeastSquares
 from jaxridge.engine.fixed_point import scalar_fixed_point
 from jaxridge.engine.linalg import total
 from jaxridge.estimators.canonical import Canonical, Spectrum, capped, computed_once
@@ -76,7 +77,15 @@ def paper_weights(c: Canonical) -> Array:
 
 def modified(rule: Rule, mean: Callable[[Array], Array], weights: Rule = paper_weights) -> Rule:
     """The rule that takes a mean of V·k, where k is another rule's value and V are the weights."""
-    return lambda c: mean(weights(c)) * rule(c)
+    return partial(_modified, rule, mean, weights)
+
+
+def _modified(rule: Rule, mean: Callable[[Array], Array], weights: Rule, c: Canonical) -> Array:
+    return mean(weights(c)) * rule(c)
+
+
+def _trme1_q_at(c: Canonical, _: Array) -> Array:
+    return trme1_q(c)
 
 
 def _ratio_or_one(numerator: Array, denominator: Array) -> Array:
@@ -95,9 +104,7 @@ TPR = Estimator(
 )
 M = Estimator("M", about="Huber's M-estimate, as MASS::rlm")
 RME = Estimator("RME", hoerl_kennard_baldwin, about="k = p v / Σc² on the M fit")
-TRME1 = Estimator(
-    "TRME1", trme1_k, lambda c, _: trme1_q(c), about="one step of Toker and Kaçıranlar's k and q"
-)
+TRME1 = Estimator("TRME1", trme1_k, _trme1_q_at, about="one step of Toker and Kaçıranlar's k and q")
 TRME2 = Estimator("TRME2", trme2_k, min_mse_q, about="k and q iterated to a fixed point")
 MTPM = tuple(
     Estimator(

@@ -1,4 +1,4 @@
-"""Estimators made ready to run: grouped by base, with users' rules pinned down."""
+"""Estimators made ready to run: grouped by base, with users' code pinned down."""
 
 import dataclasses
 import functools
@@ -6,149 +6,162 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
-from jaxridge.bases.base import Base, LeastSquares, MFit, fit_base, is_kinked, require_more_rows
-from jaxridge.bases.penalised import Penalised
-from jaxridge.bases.status import succeeded
+from jaxridge.bases.base import Base, BaseResult, MFit, Options
+from jaxridge.bases.rows import Rows
+from jaxridge.bases.status import Status, succeeded
 from jaxridge.engine.derivatives import guarded
+from jaxridge.engine.identity import digest, structure
 from jaxridge.engine.pytrees import STATIC, pytree
-from jaxridge.engine.tracing import trace, trace_hash
-from jaxridge.estimators.canonical import Canonical, canonical_form
-from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_built_in, is_single, resolve
+from jaxridge.engine.sharding import in_mesh_of
+from jaxridge.engine.tracing import Traced
+from jaxridge.estimators.catalogue import Estimators, OneEstimator, resolve
 from jaxridge.estimators.estimator import Estimator
-from jaxridge.estimators.penalised import solve_penalised
-from jaxridge.estimators.shrink import Options, Shrinkage, Solution, shrink
+from jaxridge.estimators.pinning import PinnedRule, pin
+from jaxridge.estimators.shrink import Solution, shrink, unshrunk
+
+Place = tuple[int, int, int]  # a group, one of its parts, and a row of that part
 
 
 @pytree
 @dataclasses.dataclass(frozen=True)
-class _Group:
-    """The estimators that share a base."""
+class Group:
+    """The estimators that share a base. Its parts: the base, built-in rules, own rules."""
 
-    base: Base | Penalised
-    rules: list[Shrinkage | None]
+    base: Base
     options: Options = dataclasses.field(metadata=STATIC)
+    built_in: list[PinnedRule] = dataclasses.field(default_factory=list)
+    own: list[PinnedRule] = dataclasses.field(default_factory=list)
 
-    def __call__(self, X: Array, y: Array) -> tuple[list[Solution], MFit]:
-        return guarded(_run_group, (X, y), self)[0]
+    def fit(self, rows: Rows) -> BaseResult:
+        """The base's fit. Its constants take the data's type; users' traced code keeps its own."""
+
+        def cast(x: Any) -> Any:
+            return x if is_traced(x) else jnp.asarray(x, rows.y.dtype)
+
+        def is_traced(x: Any) -> bool:
+            return isinstance(x, Traced)
+
+        base = jax.tree.map(cast, self.base, is_leaf=is_traced)
+        return base.fit(rows.present(), self.options)
 
 
-def _run_group(data: tuple[Array, Array], group: _Group) -> tuple[Any, Array, Array]:
-    if isinstance(group.base, Penalised):
-        solution, fit = solve_penalised(*data, group.base, group.options)
-        solutions = [solution] * len(group.rules)
-    else:
-        fitted = fit_base(*data, group.base)
-        solutions, fit = shrink(fitted, group.rules, group.options), fitted.fit
-    failed, kinked = _troubles(group.base, [solution.status for solution in solutions])
-    return (solutions, fit), failed, kinked
+@pytree
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Where each estimator's solution stands, and any that stands in where that is not `OK`."""
 
+    places: tuple[Place, ...] = dataclasses.field(metadata=STATIC)
+    stand_ins: tuple[Place, ...] = dataclasses.field(metadata=STATIC)
 
-@jax.jit
-def _troubles(base: Base, statuses: list[Array]) -> tuple[Array, Array]:
-    return ~jnp.all(succeeded(jnp.stack(statuses))), is_kinked(base, statuses[0])
+    def __call__(self, parts: dict[tuple[int, int], Solution]) -> Solution:
+        """A row for each estimator, from the groups' parts."""
+        used = sorted({place[:2] for place in self.places + self.stand_ins})
+        starts = dict(zip(used, np.cumsum([0, *(len(parts[i].k) for i in used)]), strict=False))
+        joined = jax.tree.map(lambda *x: jnp.concatenate(x), *(parts[i] for i in used))
+
+        def take(places: tuple[Place, ...]) -> Solution:
+            rows = np.array([starts[place[:2]] + place[2] for place in places])
+            in_order = np.array_equal(rows, range(len(joined.k)))
+            return joined if in_order else jax.tree.map(lambda x: x[rows], joined)
+
+        first = take(self.places)
+        if self.stand_ins == self.places:
+            return first
+        is_ok = first.status == Status.OK.value
+        return jax.tree.map(
+            lambda x, other: jnp.where(is_ok, x.T, other.T).T, first, take(self.stand_ins)
+        )
 
 
 @pytree
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Estimators made ready for data of one shape: a pytree that `jit` takes as an argument."""
+    """Estimators made ready for data of one shape."""
 
-    groups: list[_Group]
-    places: tuple[tuple[int, int], ...] = dataclasses.field(metadata=STATIC)
-    single: bool = dataclasses.field(metadata=STATIC)
+    groups: list[Group]
+    layout: Layout
 
-    def __call__(self, X: Array, y: Array) -> Solution:
-        """Solve one data set."""
-        by_group = [group(X, y)[0] for group in self.groups]
-        solutions = [by_group[group][rule] for group, rule in self.places]
-        return solutions[0] if self.single else _stack(solutions)
+    @property
+    def takes_weights(self) -> bool:
+        """Whether all users' code in it is known to be right on weighted or padded rows."""
+        return all(
+            g.base.takes_weights and all(r.takes_weights for r in g.own) for g in self.groups
+        )
 
-    def each(self, X: Array, Y: Array) -> Solution:
-        """Solve for each row of Y, with one X or an X each."""
-        return jax.vmap(self, (None if X.ndim == 2 else 0, 0))(X, Y)
-
-    def explain(self, X: Array, y: Array) -> tuple[Solution, MFit]:
-        """The solution of a plan's only estimator, and its base fit."""
-        (group,) = self.groups
-        (solution,), fit = group(X, y)
-        return solution, fit
-
-
-@jax.jit
-def _stack(solutions: list[Solution]) -> Solution:
-    return jax.tree.map(lambda *fields: jnp.stack(fields), *solutions)
+    def __call__(self, rows: Rows, explained: bool = False) -> tuple[Solution, list[MFit | None]]:
+        """Solve one data set, differentiably. If `explained`, each estimator's base fit follows."""
+        solve = _solve_and_explain if explained else _solve
+        with in_mesh_of(rows):
+            found = [guarded(solve, rows, group)[0] for group in self.groups]
+            parts = {(i, j): part for i, (own, _) in enumerate(found) for j, part in enumerate(own)}
+            fits = [found[group][1] for group, _, _ in self.layout.places]
+            return _lay_out(self.layout, parts), fits
 
 
-def make_plan(estimators: Estimators, shape: tuple[int, ...], dtype: Any, options: Options) -> Plan:
-    """Group estimators by base, and pin down what users' rules compute at this moment."""
-    if not 0 <= options.unpenalized < shape[1]:
-        raise ValueError(f"unpenalized must be from 0 to {shape[1] - 1}, not {options.unpenalized}")
-    groups: list[_Group] = []
-    keys, places = [], []
-    for estimator in resolve(estimators):
-        if not isinstance(estimator.base, Penalised):
-            require_more_rows(*shape)
-        elif shape[0] < options.unpenalized + 2:
-            raise ValueError(f"n = {shape[0]} is too few rows to cross-validate a penalty")
-        key = _identity(estimator.base)
-        if key not in keys:
-            keys.append(key)
-            groups.append(_Group(estimator.base, [], options))
-        index = keys.index(key)
-        places.append((index, len(groups[index].rules)))
-        groups[index].rules.append(_rule(estimator, shape, dtype, options))
-    return Plan(groups, tuple(places), is_single(estimators))
+def _solve_group(rows: Rows, group: Group, explained: bool) -> tuple[Any, Array, Array]:
+    result = group.fit(rows)
+    parts = [unshrunk(result)] * 3
+    if rules := [*group.built_in, *group.own]:
+        shrunken, cut = shrink(parts[0], result.frame, rules), len(group.built_in)
+        parts[1:] = (Solution(*(x[part] for x in shrunken)) for part in (np.s_[:cut], np.s_[cut:]))
+    failed = ~jnp.all(succeeded(jnp.concatenate([part.status for part in parts])))
+    return (parts, result.fit if explained else None), failed, result.kinked
 
 
-def _identity(base: Base | Penalised) -> Any:
-    """Equal for bases that are surely the same fit. Traced numbers are told apart by identity."""
-    numbers, structure = jax.tree.flatten(base)
-    return structure, [x if isinstance(x, int | float) else ("array", id(x)) for x in numbers]
+_solve = jax.jit(functools.partial(_solve_group, explained=False))
+_solve_and_explain = jax.jit(functools.partial(_solve_group, explained=True))
+_lay_out = jax.jit(Layout.__call__)
 
 
-def _rule(
-    estimator: Estimator, shape: tuple[int, ...], dtype: Any, options: Options
-) -> Shrinkage | None:
-    if not estimator.shrinks:
-        return None
-    if is_built_in(estimator):
-        return Partial(estimator.shrinkage)
-    # As arguments, a fixed k and q can change without a new compilation.
-    fixed = {
-        part: jnp.asarray(value, dtype)
-        for part in ("k", "q")
-        if not callable(value := getattr(estimator, part))
-    }
+def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
+    """Group estimators by base, and pin down what users' code computes at this moment.
 
-    def shrinkage(fixed: dict[str, Any], c: Canonical) -> tuple[Array, Array, Array]:
-        return dataclasses.replace(estimator, **fixed).shrinkage(c)
+    Only the shapes and types of `rows` matter.
+    """
+    rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), rows)
+    n, p = rows.X.shape
+    if not 0 <= options.unpenalized < p:
+        raise ValueError(f"unpenalized must be from 0 to {p - 1}, not {options.unpenalized}")
+    groups: list[Group] = []
+    numbers: dict[Any, int] = {}
+    pinned: dict[int, tuple[Base, Base]] = {}  # with the base itself, so that its id stays its own
 
-    traced = trace(shrinkage, fixed, _example_form(shape, dtype, options.unpenalized))
-    return Partial(_call, traced, fixed)
+    def place(estimator: Estimator) -> Place:
+        given = estimator.base
+        given.require_shape(n, p, options)
+        if id(given) not in pinned:
+            pinned[id(given)] = given, given.pinned(rows)
+        base = pinned[id(given)][1]
+        number = numbers.setdefault(_sameness(base), len(groups))
+        if number == len(groups):
+            groups.append(Group(base, options))
+        if not estimator.shrinks:
+            return number, 0, 0
+        rule = pin(estimator, rows, options)
+        part = 1 if rule.traced is None else 2
+        rules = groups[number].built_in if part == 1 else groups[number].own
+        rules.append(rule)
+        return number, part, len(rules) - 1
 
+    def places(estimator: Estimator) -> tuple[Place, Place]:
+        direct = estimator.without_base_fit()
+        first = place(direct if direct is not None and n <= p else estimator)
+        return first, first if direct is None or n <= p else place(direct)
 
-def _call(function: Any, *args: Any) -> Any:
-    return function(*args)
-
-
-@functools.lru_cache(256)
-def _example_form(shape: tuple[int, ...], dtype: Any, unpenalized: int) -> Canonical:
-    """The shapes of a canonical form, which are the same on every base."""
-
-    def form(X: Array, y: Array) -> Canonical:
-        fitted = fit_base(X, y, LeastSquares())
-        return canonical_form(fitted.basis.r[unpenalized:, unpenalized:], fitted)
-
-    return jax.eval_shape(form, *(jax.ShapeDtypeStruct(s, dtype) for s in (shape, shape[:1])))
+    return Plan(groups, Layout(*zip(*map(places, resolve(estimators)), strict=True)))
 
 
 def fingerprint(estimator: OneEstimator, n: int, p: int) -> str:
     """A digest that changes when the estimator's results on (n, p) data could."""
-    (resolved,) = resolve(estimator)
-    if not resolved.shrinks:
-        return str(resolved.base)
-    example = _example_form((n, p), jnp.result_type(float), 0)
-    return f"{resolved.base} {trace_hash(resolved.shrinkage, example)}"
+    X, y = (jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in ((n, p), (n,)))
+    numbers, tree = jax.tree.flatten(make_plan(estimator, Rows(X, y), Options()).groups)
+    return digest([*structure(tree), *numbers])
+
+
+def _sameness(base: Base) -> Any:
+    """Equal for bases that are surely the same fit. Arrays are told apart by identity."""
+    numbers, tree = jax.tree.flatten(base)
+    return tree, *(x if isinstance(x, int | float) else ("array", id(x)) for x in numbers)

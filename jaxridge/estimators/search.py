@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxridge.engine.fixed_point import implicit
+from jaxridge.engine.sharding import varying_with
 from jaxridge.engine.tracing import trace
 from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.paper import hoerl_kennard
@@ -55,4 +56,4 @@ def _zero_between(
         usable = (curvature > 0) & (left <= newton) & (newton <= right)
         return left, jnp.where(usable, newton, (left + right) / 2), right
 
-    return lax.fori_loop(0, NEWTON_STEPS, step, (left, start, right))[1]
+    return lax.fori_loop(0, NEWTON_STEPS, step, varying_with((left, start, right), slope(start)))[1]

@@ -1,23 +1,26 @@
 """From a base fit and some rules to their solutions."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.base import Fitted
+from jaxridge.bases.base import BaseResult, Frame
 from jaxridge.bases.status import Status, first_status
 from jaxridge.engine.linalg import dot, total
-from jaxridge.estimators.canonical import Canonical, through_canonical_form
+from jaxridge.estimators.canonical import Canonical, shrunken_block, through_canonical_form
 
 Shrinkage = Callable[[Canonical], tuple[Array, Array, Array]]
+_Estimates = tuple[Array, Array, Array, Array]
 
 
 class Solution(NamedTuple):
-    """An estimate. `mse` is the plug-in MSE, which takes the base fit for the truth."""
+    """An estimate. `mse` is the plug-in MSE, which takes the base fit for the truth.
+
+    Where each coordinate has its own k, `k` is their mean, weighted by 1 / (λ + k).
+    """
 
     coef: Array
     k: Array
@@ -26,45 +29,42 @@ class Solution(NamedTuple):
     status: Array
 
 
-class Options(NamedTuple):
-    """How many leading columns are never shrunk, and whether the others are z-scored."""
-
-    unpenalized: int = 0
-    standardize: bool = False
-
-
-@functools.partial(jax.jit, static_argnames="options")
-def shrink(fitted: Fitted, rules: list[Shrinkage | None], options: Options) -> list[Solution]:
-    """One solution for each rule. `None` stands for the base fit itself."""
-    fit, first = fitted.fit, options.unpenalized
-    root, inverse = fitted.basis.r[first:, first:], fitted.basis.r_inverse[first:, first:]
-    if options.standardize:
-        spread = jnp.linalg.norm(root, axis=0) / jnp.sqrt(jnp.sum(fitted.basis_weights) - 1)
-        root, inverse = root / spread, inverse * spread[:, None]
-    zero = jnp.zeros_like(fit.scale)
-    base = Solution(fit.coef, zero, zero + 1, fit.variance * jnp.sum(inverse**2), fit.status)
-    shrinking = [rule for rule in rules if rule is not None]
-    if not shrinking:
-        return [base] * len(rules)
-
-    coordinates, k, q, mse = through_canonical_form(_apply, root, fitted, shrinking)
-    coef = dot(coordinates, fitted.basis.r_inverse.T)
-    # Columns in wildly different units leave the small eigenvalues with few digits.
-    condition = jnp.max(jnp.abs(root)) * jnp.max(jnp.abs(inverse))
-    status = first_status(
-        (fit.status, fit.status != Status.OK.value),
-        (Status.SINGULAR, condition > jnp.finfo(root.dtype).eps ** -0.75),
-        (Status.NON_FINITE, ~jnp.isfinite(total(coef.T) + k + q)),
-    )
-    # With no scale there is no rule; in the limit of a vanishing one, nothing is shrunk.
-    unshrunken = (fit.status != Status.OK.value) & (fit.status != Status.STEP_LIMIT.value)
-    shrunken = Solution(coef, k, q, mse, status)
-    shrunken = jax.tree.map(lambda kept, new: jnp.where(unshrunken, kept, new), base, shrunken)
-    rows = iter(zip(*shrunken, strict=True))
-    return [base if rule is None else Solution(*next(rows)) for rule in rules]
+def unshrunk(result: BaseResult) -> Solution:
+    """The base fit itself, as the one row of a solution."""
+    fit = result.fit
+    solution = Solution(fit.coef, result.k, jnp.ones_like(result.k), result.mse, fit.status)
+    return jax.tree.map(lambda x: x[None], solution)
 
 
-def _apply(c: Canonical, rules: list[Shrinkage]) -> tuple[Array, Array, Array, Array]:
+def shrink(base: Solution, frame: Frame, rules: Sequence[Shrinkage]) -> Solution:
+    """A row for each rule."""
+    return _judged(base, frame, through_canonical_form(_apply, frame, rules))
+
+
+def shrink_form(base: Solution, c: Canonical, rules: Sequence[Shrinkage]) -> Solution:
+    """`shrink` from a finished canonical form, where no derivative is wanted."""
+    return _judged(base, c.frame, _apply(c, rules))
+
+
+def _apply(c: Canonical, rules: Sequence[Shrinkage]) -> _Estimates:
     k, q, factors = map(jnp.stack, zip(*(rule(c) for rule in rules), strict=True))
     errors = c.variance / c.eigenvalues * factors**2 + ((factors - 1) * c.coef) ** 2
     return c.coordinates(factors), k, q, total(errors.T)
+
+
+def _judged(base: Solution, frame: Frame, estimates: _Estimates) -> Solution:
+    coordinates, k, q, mse = estimates
+    coef = dot(coordinates, frame.basis.r_inverse.T)
+    # Columns in wildly different units leave the small eigenvalues with few digits.
+    block, inverse = shrunken_block(frame)
+    condition = jnp.max(jnp.abs(block)) * jnp.max(jnp.abs(inverse))
+    status = first_status(
+        (base.status, base.status != Status.OK.value),
+        (Status.SINGULAR, frame.basis.singular | (condition > jnp.finfo(k.dtype).eps ** -0.75)),
+        (Status.NON_FINITE, ~jnp.isfinite(total(coef.T) + k + q)),
+    )
+    mse = jnp.where(jnp.isnan(base.mse), jnp.nan, mse)  # a penalised base has no fit to plug in
+    # With no scale there is no rule; in the limit of a vanishing one, nothing is shrunk.
+    kept = (base.status[0] != Status.OK.value) & (base.status[0] != Status.STEP_LIMIT.value)
+    shrunken = Solution(coef, base.k + k, q, mse, status)
+    return jax.tree.map(lambda old, new: jnp.where(kept, old, new), base, shrunken)

@@ -1,11 +1,18 @@
-"""Solving one data set with any estimators, as a pure function."""
+"""Solving one data set with any estimators, as pure functions."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 from jax.typing import ArrayLike
 
-from jaxridge.bases.base import MFit, as_data
-from jaxridge.estimators.catalogue import Estimators, OneEstimator
+from jaxridge.bases.base import Base, MFit, Options
+from jaxridge.bases.losses import Huber
+from jaxridge.bases.rows import as_rows
+from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single
+from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.plan import make_plan
-from jaxridge.estimators.shrink import Options, Solution
+from jaxridge.estimators.shrink import Solution
 
 
 def solve(
@@ -13,6 +20,7 @@ def solve(
     y: ArrayLike,
     estimators: Estimators,
     *,
+    weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
 ) -> Solution:
@@ -21,12 +29,15 @@ def solve(
     With a sequence of estimators, each field gains a leading axis, and one fit of each base serves
     them all. Trouble with the values is reported in `status`; a wrong shape raises.
 
+    `weights` (n,) count rows: 3 is the row three times, and 0 is no row, even if it holds NaN.
+
     X and y are taken as given, unless asked: the first `unpenalized` columns (an intercept, say)
     are fitted but never shrunk, and `standardize` has the rules see the others z-scored. `coef` is
     in X's units either way.
     """
-    X, y = as_data(X, y)
-    return make_plan(estimators, X.shape, X.dtype, Options(unpenalized, standardize))(X, y)
+    rows = as_rows(X, y, weights)
+    solution, _ = make_plan(estimators, rows, Options(unpenalized, standardize))(rows)
+    return _only(solution) if is_single(estimators) else solution
 
 
 def explain(
@@ -34,9 +45,33 @@ def explain(
     y: ArrayLike,
     estimator: OneEstimator,
     *,
+    weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
 ) -> tuple[Solution, MFit]:
-    """As `solve` with one estimator, and the base fit behind it: its scale, weights and steps."""
-    X, y = as_data(X, y)
-    return make_plan(estimator, X.shape, X.dtype, Options(unpenalized, standardize)).explain(X, y)
+    """As `solve` with one estimator, and the base fit behind it: weights, covariance, steps."""
+    rows = as_rows(X, y, weights)
+    plan = make_plan(estimator, rows, Options(unpenalized, standardize))
+    solution, (fit, *others) = plan(rows, explained=True)
+    if others or fit is None:
+        raise ValueError("explain takes one estimator")
+    return _only(solution), fit
+
+
+def m_estimate(
+    X: ArrayLike,
+    y: ArrayLike,
+    base: Base | Callable[..., Any] = Huber(),  # noqa: B008
+    *,
+    weights: ArrayLike | None = None,
+) -> MFit:
+    """Fit y (n,) on X (n, p) robustly, as given: no intercept is added and nothing is scaled.
+
+    With the default base this is R's `MASS::rlm`, run to convergence.
+    """
+    return explain(X, y, Estimator("base", base=base), weights=weights)[1]  # type: ignore[arg-type]
+
+
+@jax.jit
+def _only(solution: Solution) -> Solution:
+    return Solution(*(field[0] for field in solution))

@@ -1,34 +1,24 @@
-"""Many data sets at once, in float64, on every core or device."""
+"""Many data sets at once, from and to NumPy, in float64, on every core or device."""
 
-import collections
-import concurrent.futures
-import math
-import os
-import queue
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.engine.linalg import on_gpu
-from jaxridge.estimators.catalogue import Estimators, resolve
+from jaxridge.bases.base import MFit, Options
+from jaxridge.bases.rows import Rows
+from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single, resolve
 from jaxridge.estimators.plan import Plan, make_plan
-from jaxridge.estimators.shrink import Options, Solution
+from jaxridge.estimators.shrink import Solution
+from jaxridge.running.launch import launch
+from jaxridge.running.sizes import launch_size, padded_rows
+from jaxridge.running.workers import devices, run_in_parallel, working_on
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+MOST_REPEATED = 200_000_000  # numbers, where users' code needs rows written out
+_BY_ROW = ("weights", "trust")
 
-# The numbers that go in and out in one launch, which bounds the memory in use.
-CPU_LAUNCH = 2**19
-GPU_LAUNCH = 2**26
-SMALLEST_LAUNCH = 2**14  # less than this is not worth another thread
-
-# Compiler options for work so small that compiling it takes longer than running it.
-QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+Found = tuple[Any, dict[str, Any]]  # a `Solution` (B, E, ...), and details of the first one's base
 
 
 def solve_batch(
@@ -36,90 +26,132 @@ def solve_batch(
     Y: ArrayLike,
     estimators: Estimators,
     *,
+    weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
 ) -> Solution:
     """`solve` for each row of Y (B, n), with a shared X (n, p) or one each (B, n, p).
 
-    The fields are NumPy arrays: `coef` is (B, p) for one estimator and (B, E, p) for a sequence.
-    The work is in float64 whatever JAX's global flag says, and in bounded memory.
+    `weights` are (n,) or (B, n); zeros give the data sets different numbers of rows. The fields are
+    NumPy arrays: `coef` is (B, p) for one estimator and (B, E, p) for a sequence. The work is in
+    float64 whatever JAX's global flag says, and in bounded memory.
     """
-    designs, responses = _as_batch(X, Y)
-    count, (n, p) = len(responses), designs.shape[-2:]
-    shared = designs.ndim == 2
+    solution, _ = run(estimators, _as_batch(X, Y, weights), Options(unpenalized, standardize))
+    return Solution(*(x[:, 0] for x in solution)) if is_single(estimators) else solution
+
+
+def explain_batch(
+    X: ArrayLike,
+    Y: ArrayLike,
+    estimator: OneEstimator,
+    *,
+    weights: ArrayLike | None = None,
+    unpenalized: int = 0,
+    standardize: bool = False,
+) -> tuple[Solution, MFit]:
+    """As `solve_batch` with one estimator, and each data set's base fit, with its covariance."""
+    if len(resolve(estimator)) > 1:
+        raise ValueError("explain_batch takes one estimator")
+    batch, options = _as_batch(X, Y, weights), Options(unpenalized, standardize)
+    solution, details = run(estimator, batch, options, MFit._fields)
+    return Solution(*(x[:, 0] for x in solution)), MFit(**details)
+
+
+def run(
+    estimators: Estimators, batch: Rows, options: Options, details: tuple[str, ...] = ()
+) -> Found:
+    """Solve `Rows` of NumPy arrays, which have a leading axis, of length 1 for what is shared."""
+    counts, (_, n, p) = batch.counts, batch.X.shape
     with jax.enable_x64(True):
-        plan = make_plan(estimators, (n, p), np.dtype(float), Options(unpenalized, standardize))
-    size = _launch_size(count, n * (1 if shared else p) + p * (p + len(resolve(estimators))))
-
-    def launch(first: int) -> list[Any]:
-        def part(data: np.ndarray) -> np.ndarray:
-            rows = np.asarray(data[first : first + size], float)
-            return rows if len(rows) == size else np.resize(rows, (size, *data.shape[1:]))
-
-        own = np.asarray(designs, float) if shared else part(designs)
-        return [np.asarray(field) for field in _solve_all(plan, own, part(responses))]
-
-    if count <= size:
-        with jax.enable_x64(True):
-            return Solution(*(field[:count].copy() for field in launch(0)))
-    firsts = range(0, count, size)
-    fields: list[Any] = []
-    for first, part in zip(firsts, run_in_parallel(launch, firsts), strict=True):
-        fields = fields or [np.empty((count, *x.shape[1:]), x.dtype) for x in part]
-        for whole, values in zip(fields, part, strict=True):
-            whole[first : first + size] = values[: count - first]
-    return Solution(*fields)
+        plan = plan_for(estimators, n, p, options)
+        if not plan.takes_weights and counts is not None:
+            if (counts % 1 == 0).all():
+                return _run_repeated(estimators, batch, options, details)
+            plan = plan_for(estimators, n, p, options, weighted=True)
+    if counts is not None and ((counts == 0) | (counts == 1)).all():
+        batch = batch._replace(counts=counts.astype(bool))  # which the medians take faster
+    return _run_in_launches(plan, batch, details)
 
 
-def run_in_parallel(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `task(item)` in order, computed in float64 by one thread for each core or device."""
-    slots = _worker_devices()
-    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    for device in slots:
-        idle.put(device)
-
-    def work(item: Item) -> Result:
-        device = idle.get()
-        try:
-            with jax.enable_x64(True), jax.default_device(device):
-                return task(item)
-        finally:
-            idle.put(device)
-
-    pool = concurrent.futures.ThreadPoolExecutor(len(slots))
-    pending: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 2 * len(slots):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def plan_for(
+    estimators: Estimators, n: int, p: int, options: Options, weighted: bool = False
+) -> Plan:
+    """The plan for float64 data of this shape. Call it with 64-bit floats enabled."""
+    X, y = (np.broadcast_to(0.0, shape) for shape in ((n, p), (n,)))
+    return make_plan(estimators, Rows(X, y, y if weighted else None), options)
 
 
-def _worker_devices() -> list[Any]:
-    """A device for each worker. XLA hardly spreads such small kernels over cores by itself."""
-    devices = jax.local_devices()
-    if on_gpu():
-        return devices * 2  # one worker's transfers overlap the other's kernels
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found:
+    count, (designs, n, p) = len(batch.y), batch.X.shape
+    shared = designs == 1 and (batch.counts is None or len(batch.counts) == 1)
+    size = launch_size(count, n, p, n * (1 if shared else p) + p * (p + len(plan.layout.places)))
+    rows = padded_rows(size, n, p) if plan.takes_weights else n
+    if plan.takes_weights and batch.counts is None:
+        batch = batch._replace(counts=np.ones((1, n), bool))
+
+    def padded(data: np.ndarray, first: int, may_share: bool) -> np.ndarray:
+        """With rows of weight zero, and members of zeros, whose fits end at once."""
+        is_shared = may_share and len(data) == 1
+        part = data if is_shared else data[first : first + size]
+        shape = 1 if is_shared else size, rows, *data.shape[2:]
+        dtype = bool if data is batch.counts and data.dtype == bool else float
+        if part.shape == shape:
+            return np.asarray(part, dtype)
+        whole = np.zeros(shape, dtype)
+        whole[: len(part), :n] = part
+        return whole
+
+    def one_launch(first: int) -> Found:
+        counts = None if batch.counts is None else padded(batch.counts, first, True)
+        part = Rows(padded(batch.X, first, True), padded(batch.y, first, False), counts)
+        solution, (fit, *_) = launch(plan, part, details)
+        return jax.tree.map(lambda x: np.asarray(x)[: count - first], (solution, fit))
+
+    def alone() -> Any:
+        with working_on(devices()[0]):
+            return [one_launch(0)]
+
+    firsts, found = range(0, max(1, count), size), None
+    parts = run_in_parallel(one_launch, firsts) if len(firsts) > 1 else alone()
+    for first, part in zip(firsts, parts, strict=True):
+        found = found or jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
+        for whole, values in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
+            whole[first : first + size] = values
+    solution, fit = found  # type: ignore[misc]
+    return solution, {name: x[:, :n] if name in _BY_ROW else x for name, x in fit.items()}
 
 
-def _launch_size(count: int, numbers: int) -> int:
-    """Data sets in a launch: an even share, rounded up so that few sizes are ever compiled."""
-    largest = max(1, (GPU_LAUNCH if on_gpu() else CPU_LAUNCH) // numbers)
-    workers = len(_worker_devices())
-    rounds = math.ceil(count / (largest * workers))
-    smallest = min(count, SMALLEST_LAUNCH // numbers)
-    share = max(1, smallest, math.ceil(count / max(1, rounds * workers)))
-    grain = 2 ** max(0, share.bit_length() - 3)
-    return math.ceil(share / grain) * grain
+def _run_repeated(
+    estimators: Estimators, batch: Rows, options: Options, details: tuple[str, ...]
+) -> Found:
+    """For users' code that knows nothing of weights: write each row out as often as it counts."""
+    members, (n, p) = len(batch.y), batch.X.shape[1:]
+    X, counts = (
+        np.broadcast_to(batch.X, (members, n, p)),
+        np.broadcast_to(batch.counts, (members, n)),
+    )
+    counts = counts.astype(int)
+    totals, parts = counts.sum(axis=1), []
+    if totals.sum() * p > MOST_REPEATED:
+        raise ValueError(
+            "a base function, or a rule that reads the rows, gets them repeated as the weights "
+            f"say, and that is over the limit of {MOST_REPEATED:,} numbers"
+        )
+    for total in np.unique(totals):
+        alike = np.flatnonzero(totals == total)[:, None]
+        rows = np.array([np.repeat(np.arange(n), counts[i]) for i in alike[:, 0]])
+        solution, fit = run(
+            estimators, Rows(X[alike, rows], batch.y[alike, rows]), options, details
+        )
+        last_copy = np.maximum(counts[alike[:, 0]].cumsum(axis=1) - 1, 0)
+        for name in fit.keys() & _BY_ROW:
+            fit[name] = np.take_along_axis(fit[name], last_copy, 1) * (counts[alike[:, 0]] > 0)
+        parts.append((solution, fit))
+    order = np.argsort(np.argsort(totals, kind="stable"))
+    return jax.tree.map(lambda *fields: np.concatenate(fields)[order], *parts)
 
 
-def _as_batch(X: ArrayLike, Y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def _as_batch(X: ArrayLike, Y: ArrayLike, weights: ArrayLike | None) -> Rows:
     designs, responses = np.asarray(X), np.asarray(Y)
     fits = responses.ndim == 2 and designs.shape[:-1] in (responses.shape, responses.shape[1:])
     if not fits or 0 in designs.shape[-2:]:
@@ -127,9 +159,17 @@ def _as_batch(X: ArrayLike, Y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
             "Y must have shape (B, n) and X shape (n, p) or (B, n, p), "
             f"not {responses.shape} and {designs.shape}"
         )
-    if np.iscomplexobj(designs) or np.iscomplexobj(responses):
-        raise ValueError("X and Y must be real, not complex")
-    return designs, responses
-
-
-_solve_all = jax.jit(Plan.each)
+    if any(np.iscomplexobj(np.asarray(x)) for x in (designs, responses, weights)):
+        raise ValueError("X, Y and the weights must be real, not complex")
+    counts: Any = None if weights is None else np.asarray(weights, float)
+    if counts is not None:
+        if counts.shape not in (responses.shape, responses.shape[1:]):
+            raise ValueError(
+                f"weights must have shape (n,) or Y's {responses.shape}, not {counts.shape}"
+            )
+        if not (valid := (counts >= 0) & (counts < np.inf)).all():
+            raise ValueError(
+                f"weights must be finite and not negative, but one is {counts[~valid][0]}"
+            )
+        counts = np.atleast_2d(counts)
+    return Rows(designs if designs.ndim == 3 else designs[None], responses, counts)

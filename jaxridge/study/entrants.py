@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from jaxridge.bases.base import Options
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.external import External
-from jaxridge.estimators.plan import fingerprint, make_plan
-from jaxridge.estimators.shrink import Options
+from jaxridge.estimators.plan import fingerprint
+from jaxridge.running.batch import plan_for
 from jaxridge.study.designs.cell import Cell, label
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.yardsticks import YARDSTICKS, ZERO
@@ -102,7 +103,7 @@ def refusal(entrant: Any, cell: Cell) -> str:
         return ""
     estimator = entrant.knowing(0.0, 1.0) if is_yardstick(entrant.name) else entrant
     try:
-        make_plan(estimator, (cell.n, cell.columns), float, options(cell))
+        plan_for(estimator, cell.n, cell.columns, options(cell))
     except ValueError as error:
         return str(error)
     return ""

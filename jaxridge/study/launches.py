@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxridge.engine.linalg import on_gpu
-from jaxridge.running.batch import run_in_parallel
+from jaxridge.engine.platform import on_gpu
+from jaxridge.running.workers import run_in_parallel
 from jaxridge.study.designs import data
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.data import Draws, draw

@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxridge.bases.base import Options
+from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.estimators.paper import RME
 from jaxridge.estimators.plan import Plan, fingerprint, make_plan
-from jaxridge.estimators.shrink import Options
+from jaxridge.running.batch import plan_for
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.entrants import options, refusal
@@ -77,7 +79,7 @@ def fit_oracles(
 
     def fit(X: Array, y: Array, beta: Array, lengths: Array) -> Fits:
         told = [oracle.knowing(beta, lengths) for oracle in oracles]
-        return _fit(make_plan(told, X.shape, X.dtype, how), np.full(len(told), -1), detail, X, y)
+        return _fit(make_plan(told, Rows(X, y), how), np.full(len(told), -1), detail, X, y)
 
     return jax.vmap(fit, (_axis(X, 2), 0, 0, _axis(lengths, 1)))(X, Y, beta, lengths)
 
@@ -106,7 +108,7 @@ def fit_on_host(
 
 
 def _fit(plan: Plan, usual: Any, detail: Detail, X: Array, y: Array) -> Fits:
-    solution = plan(X, y)
+    solution, _ = plan(Rows(X, y))
     k = solution.k.reshape(len(solution.k), -1).mean(axis=1)
     own = k[: len(usual)]
     fell_back = (usual >= 0) & ((own == 0) | (jnp.abs(own - k[usual]) <= _SAME_K * own))
@@ -133,7 +135,7 @@ def _with_usual_rules(ruled: list[Estimator], wanted: bool) -> tuple[list[Estima
 
 def _plan(estimators: Sequence[Estimator], cell: Cell) -> Plan:
     try:
-        return make_plan(estimators, (cell.n, cell.columns), jnp.dtype(float), options(cell))
+        return plan_for(estimators, cell.n, cell.columns, options(cell))
     except Exception:
         for estimator in estimators:  # find whose rule it was
             with blaming(f"the estimator {estimator.name!r}"):

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.base import LeastSquares
+from jaxridge.bases.least_squares import LeastSquares
 from jaxridge.bases.losses import Huber
 from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.estimator import Estimator, ridge

@@ -117,12 +117,6 @@ def test_a_mistake_is_one_line(run, message):
     assert message in err
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the cache's place differs")
-def test_the_compilation_cache_is_private(run, tmp_path):
-    run("")
-    assert (tmp_path / "cache" / "jaxridge").stat().st_mode & 0o777 == 0o700
-
-
 def test_help_loads_neither_jax_nor_pandas():
     command = [sys.executable, "-X", "importtime", "-m", "jaxridge", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

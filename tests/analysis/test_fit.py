@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 from jaxridge import Estimator, LeastSquares, datasets, fit
-from jaxridge.analysis import solving
 
 RLM = pd.read_csv(Path(__file__).parents[1] / "reference" / "summary_rlm.csv")
 WEIGHTS = 1 + np.arange(1, 22) % 3
@@ -143,12 +142,3 @@ def test_more_columns_than_rows_are_fitted_by_the_penalised_estimator():
     assert np.std(y[15:] - model.predict(X[15:])) < 0.7 * np.std(y[15:])
     assert "std. error" not in model.summary()
     assert "scale says little" in model.summary()
-
-
-def test_the_penalised_estimator_stands_in_for_a_failed_default(line, monkeypatch):
-    broken = Estimator("broken", k=np.nan, base=LeastSquares())
-    monkeypatch.setattr(solving, "DEFAULT_ESTIMATOR", broken)
-    with pytest.warns(UserWarning, match="broken fit failed.*'penalised' stands in"):
-        model = fit(*line)
-    assert model.coef.item() == pytest.approx(2, abs=0.1)
-    assert "stands in" in model.summary()

@@ -111,18 +111,22 @@ def test_shapes():
             solve_batch(X, Y, "M")
 
 
-def test_every_device_gets_work():
+def test_every_device_gets_work_unless_one_is_chosen():
     program = """
 import jax, numpy as np, jaxridge.running.batch as batch
-used, solve_all = set(), batch._solve_all
+used, launch = set(), batch.launch
 def watched(*args):
-    result = solve_all(*args)
-    used.update(result.coef.devices())
+    result = launch(*args)
+    used.update(result[0].coef.devices())
     return result
-batch._solve_all = watched
+batch.launch = watched
 Y = np.random.default_rng(0).normal(size=(90_000, 10))
 coef = batch.solve_batch(np.ones((10, 1)), Y, "OLS").coef
 assert np.allclose(coef[:, 0], Y.mean(1)) and used == set(jax.devices()), used
+used.clear()
+with jax.default_device(jax.devices()[1]):
+    batch.solve_batch(np.ones((10, 1)), Y, "OLS")
+assert used == {jax.devices()[1]}, used
 """
     devices = {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", program], env=os.environ | devices, check=True)
@@ -146,11 +150,11 @@ import jax, numpy as np, jaxridge
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 rng, split = np.random.default_rng(0), PartitionSpec("batch")
 X, Y = rng.normal(size=(32, 10, 2)), rng.normal(size=(32, 10))
-mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
-fit = jax.vmap(lambda X, y: jaxridge.solve(X, y, "M").coef)
-by_hand = jax.shard_map(fit, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
-expected = jaxridge.solve_batch(X, Y, "M").coef
-for function in (fit, by_hand):
+fit = jax.vmap(lambda X, y: jaxridge.solve(X, y, "RME").coef)
+expected = jaxridge.solve_batch(X, Y, "RME").coef
+explicit, auto = jax.make_mesh((2,), ("batch",)), jax.make_mesh((2,), ("batch",), (AxisType.Auto,))
+by_hand = jax.shard_map(fit, mesh=explicit, in_specs=split, out_specs=split)
+for function, mesh in ((fit, auto), (fit, explicit), (by_hand, explicit)):
     found = jax.jit(function)(*jax.device_put((X, Y), NamedSharding(mesh, split)))
     np.testing.assert_allclose(found, expected, atol=1e-8)
 """

@@ -10,10 +10,10 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxridge import Status, solve, solve_batch
-from jaxridge.bases.basis import factorise
 from jaxridge.engine import kernels
+from jaxridge.engine.basis import factorise
 from jaxridge.engine.decompositions import inverse
-from jaxridge.engine.median import neighbours_of_rank, roughly_of_rank
+from jaxridge.engine.median import middle_sizes, roughly_of_rank
 from jaxridge.engine.products import products_of
 
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
@@ -65,26 +65,30 @@ def test_many_inverses_pivot(x64):
 
 @jax.jit
 def middle_rows(values):
-    return *neighbours_of_rank(values, 5, np.ones(9)), roughly_of_rank(values, 5)
+    return *middle_sizes(values[:10], None, np.ones(9)), roughly_of_rank(values[:10], None, 5)
 
 
 @given(arrays(float, (11, 9), elements=st.floats(allow_nan=False, allow_subnormal=False)))
 def test_order_statistics_of_many_lanes(values):
     with jax.enable_x64(True):
         lower, upper, rough = map(np.asarray, middle_rows(values))
-    ordered = np.sort(np.abs(values), axis=0)
+    ordered = np.sort(np.abs(values[:10]), axis=0)
     assert_array_equal([lower, upper], ordered[4:6])
     assert ((0.94 * upper <= rough) & (rough <= upper)).all()
 
 
 @on_a_cpu
-@pytest.mark.skipif(jax.__version_info__ >= kernels.FIRST_UNTESTED_JAX, reason="not asked for")
+@pytest.mark.skipif(kernels.request_kernel is None, reason="not asked for")
 @pytest.mark.parametrize("estimator", ["M", "MM"])
-def test_no_loop_of_a_batched_fit_falls_out_of_its_kernel(estimator):
-    fit = jax.jit(jax.vmap(lambda X, y: solve(X, y, estimator)))
-    text = fit.lower(np.ones((50, 19, 3)), np.ones((50, 19))).as_text()
-    # The factorisation, and each IRLS loop with its median or MM's search.
-    assert text.count("xla_cpu_small_call") == {"M": 3, "MM": 4}[estimator]
+def test_no_loop_of_a_batched_fit_falls_out_of_its_kernel(estimator, monkeypatch):
+    seen, allowed = [], kernels._ELEMENTWISE
+    walk = kernels.equations_of
+    monkeypatch.setattr(kernels, "equations_of", lambda jaxpr: seen.append(jaxpr) or walk(jaxpr))
+    fit = jax.vmap(lambda X, y: solve(X, y, estimator))
+    jax.eval_shape(fit, np.ones((50, 19, 3)), np.ones((50, 19)))
+    batched = [j for j in seen if any(v.aval.shape[-1:] >= (40,) for v in j.constvars)]
+    assert len(batched) >= 3
+    assert {e.primitive.name for jaxpr in batched for e in walk(jaxpr)} <= allowed
 
 
 @on_a_cpu

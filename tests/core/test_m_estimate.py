@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxridge import Bisquare, Estimator, Hampel, Huber, LeastSquares, Status, m_estimate, solve
-from jaxridge.engine.median import neighbours_of_rank
+from jaxridge.engine.median import middle_sizes
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -129,18 +129,22 @@ def test_impossible_settings_raise():
 
 @pytest.mark.parametrize(("values", "median"), [((5, 1, 1, 9), 3), ((2, 2, 2, 7, 0), 2)])
 def test_ties_in_the_median(values, median):
-    sizes = np.array(values, float)[:, None]
-    lower, upper = neighbours_of_rank(sizes, len(values) // 2, np.ones(1))
-    assert (upper if len(values) % 2 else (lower + upper) / 2) == median
+    assert np.mean(middle_sizes(np.array(values, float)[:, None], None, np.ones(1))) == median
 
 
-select = jax.jit(neighbours_of_rank, static_argnums=1)
+select = jax.jit(middle_sizes)
 
 
+@pytest.mark.parametrize("lanes", [2, 64])
+@pytest.mark.parametrize("kind", [None, bool, float])
 @given(st.integers(0, 2**32), st.sampled_from([0, 1e-14, 1e-5, 1, 200]), st.integers(1, 40))
-def test_selection_is_exact_whatever_the_guess(seed, spread, distinct):
+def test_selection_is_exact_whatever_the_guess(kind, lanes, seed, spread, distinct):
     rng = np.random.default_rng(seed)
     values = np.append(np.exp(np.clip(spread * rng.normal(size=distinct), -600, 600)), 0)
-    sizes = rng.choice(values, (20, 64))
-    guess = rng.choice([0, 1e-200, 1, 1e200, np.inf, np.nan], 64)
-    assert np.array_equal(select(sizes, 10, guess), np.sort(sizes, axis=0)[9:11])
+    sizes = rng.choice(values, (20, lanes))
+    guess = rng.choice([0, 1e-200, 1, 1e200, np.inf, np.nan], lanes)
+    counts = rng.integers(4, size=sizes.shape).astype(kind) if kind else np.ones(sizes.shape)
+    found = np.transpose(select(sizes, counts if kind else None, guess))
+    for middle, lane, copies in zip(found, sizes.T, counts.T.astype(int), strict=True):
+        ordered = np.sort(np.repeat(lane, copies))
+        assert np.array_equal(middle, ordered[[(len(ordered) - 1) // 2, len(ordered) // 2]])

@@ -103,8 +103,8 @@ def test_mistakes_are_named():
         solve(LINE, D, ())
     with pytest.raises(TypeError, match="Estimator"):
         solve(LINE, D, lambda c: 1.0)
-    with pytest.raises(ValueError, match=r"k of estimator 'vector' must have shape \(\)"):
-        solve(LINE, D, Estimator("vector", k=lambda c: c.coef))
+    with pytest.raises(ValueError, match=r"k of estimator 'matrix' must have shape \(\) or \(2,\)"):
+        solve(LINE, D, Estimator("matrix", k=lambda c: c.coef[None]))
     with pytest.raises(ValueError, match="n = 2 and p = 2"):
         solve(LINE[:2], D[:2], "RME")
 

@@ -13,6 +13,7 @@ from jaxridge.engine.decompositions import root_by_elimination, triangular_root
 from jaxridge.engine.folds import is_folded
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot
 from jaxridge.engine.products import Folded, times
+from jaxridge.engine.sharding import varying_with
 
 Product = Callable[[Array, Array], Array]
 
@@ -42,8 +43,22 @@ class Basis(NamedTuple):
     @property
     def singular(self) -> Array:
         """Whether X, whatever its columns' units, is too ill-conditioned for its floating type."""
-        limit = 0.25 * jnp.finfo(self.q.dtype).eps ** -0.5
+        limit = 0.25 * jnp.finfo(self.r.dtype).eps ** -0.5
         return ~(jnp.max(self.amplification) < limit)
+
+
+def weighted_basis(X: Array, counts: Array | None) -> Basis:
+    """The basis that is orthonormal over the counted rows. Those of weight zero must hold zeros."""
+    is_mask = counts is None or counts.dtype == bool
+    return factorise(X) if is_mask else scaled_basis(X, counts, jnp.ones(len(X), X.dtype))
+
+
+def scaled_basis(X: Array, counts: Array | None, factors: Array) -> Basis:
+    """The basis that is orthonormal over the counted rows, each times its factor."""
+    if counts is not None:
+        factors *= jnp.sqrt(jnp.where(counts > 0, counts.astype(X.dtype), 1))
+    basis = factorise(X * factors[:, None])
+    return basis._replace(q=basis.q / factors[:, None])
 
 
 @jax.custom_jvp
@@ -82,4 +97,4 @@ def _factorise_lanes(designs: Array) -> Basis:
         return basis.divided(*root_by_elimination(gram), times)
 
     identity = jnp.broadcast_to(jnp.eye(p, dtype=designs.dtype)[..., None], (p, p, lanes))
-    return lax.fori_loop(0, 2, one_pass, Basis(designs, identity, identity))
+    return lax.fori_loop(0, 2, one_pass, varying_with(Basis(designs, identity, identity)))

@@ -1,0 +1,88 @@
+"""Running one estimator on the user's data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxridge.analysis.observations import Observations
+from jaxridge.analysis.scaling import YScale
+from jaxridge.analysis.standardised import Standardised, standardise
+from jaxridge.bases.base import MFit
+from jaxridge.bases.status import Status, succeeded
+from jaxridge.estimators.catalogue import resolve
+from jaxridge.estimators.estimator import Estimator
+from jaxridge.estimators.shrink import Solution
+from jaxridge.running.batch import run
+
+DEFAULT_ESTIMATOR = "adaptive"
+_PRECISION = ("variance", "covariance", "dof")  # for a penalised base, these cost p³ and go unused
+
+
+@dataclass(frozen=True)
+class Run:
+    """A successful run of the core, in NumPy arrays and standard units."""
+
+    data: Observations
+    standardised: Standardised
+    choice: Any  # as the user gave it, because a name pickles and a rule may not
+    solution: Any  # a Solution
+    base: Any  # an MFit
+    trust: np.ndarray  # how much each row's X counts toward the precision of the base fit
+    penalties: np.ndarray  # inside the base fit
+
+    @property
+    def estimator(self) -> Estimator:
+        """The estimator that ran."""
+        return resolve(self.choice)[0]
+
+    @property
+    def base_residuals(self) -> np.ndarray:
+        """The residuals of the base fit, scaled like the standardised rows."""
+        return self.standardised.response.values - self.standardised.design @ self.base.coef
+
+    @cached_property
+    def unshrunk(self) -> "Run | None":
+        """The run whose base has no penalty: this one, another, or None if there is no such fit."""
+        base = self.estimator.base.unshrunk()
+        if base is None or self.penalties.any() and base is self.estimator.base:
+            return None
+        if base is self.estimator.base:
+            return self
+        try:
+            return run_estimator(
+                self.data, Estimator("unshrunk", base=base), self.standardised.y_scale
+            )
+        except ValueError:
+            return None
+
+
+def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
+    """Run an estimator, or the default for None. A failure raises ValueError with its cause."""
+    if choice is None:
+        choice = DEFAULT_ESTIMATOR if len(data.y) > data.X.shape[1] + 1 else "penalised"
+    estimator, *others = resolve(choice)
+    if others:
+        raise ValueError("fit takes one estimator; `compare` takes several")
+    base = estimator.base
+    standardised = standardise(data, data.counts, y_scale, base.sees_columns)
+    fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]
+    wanted = (*fields, "trust", "penalties")
+    solutions, details = run(estimator, standardised.batch, standardised.options, wanted)
+    solution = Solution(*(field[0, 0] for field in solutions))
+    fit = MFit(*(details[name][0] if name in details else None for name in MFit._fields))  # type: ignore[arg-type]
+    status = Status(int(solution.status))
+    if not succeeded(status):
+        raise ValueError(f"the {estimator.name} fit failed: {status.message}")
+    if status == Status.EXACT_FIT and not base.penalises:
+        exact = standardised.design[fit.weights > 0.5]
+        if np.linalg.matrix_rank(exact) < exact.shape[1]:
+            raise ValueError(
+                f"the {estimator.name} fit failed: repeated rows or tied responses make the "
+                "residual scale zero, and those rows do not determine every coefficient; the "
+                "default estimator has no such trouble"
+            )
+    return Run(
+        data, standardised, choice, solution, fit, details["trust"][0], details["penalties"][0]
+    )

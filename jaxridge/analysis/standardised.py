@@ -1,0 +1,94 @@
+"""A regression in the standard units that the core takes, and the way back to the user's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxridge.analysis.observations import Observations
+from jaxridge.analysis.scaling import Response, YScale, independent_columns, standardize_y, z_score
+from jaxridge.bases.base import Options
+from jaxridge.bases.rows import Rows
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """Rows scaled by their precision; columns centred, scaled and, unless asked, independent."""
+
+    design: np.ndarray
+    response: Response
+    counts: np.ndarray
+    row_scale: np.ndarray  # square roots of the inverse-variance weights, with mean square 1
+    options: Options
+    y_scale: YScale
+    middle: np.ndarray
+    per_unit: np.ndarray  # 1 / spread for each column, or 0 for a constant one
+    rotation: np.ndarray | None  # a row for each independent direction, if columns are dependent
+    levels: np.ndarray | None  # from a column for every level to the intercept and X's columns
+
+    @property
+    def batch(self) -> Rows:
+        """As a batch of one."""
+        counts = None if (self.counts == 1).all() else self.counts[None]
+        return Rows(self.design[None], self.response.values[None], counts)
+
+    def to_units(self, coef: np.ndarray) -> np.ndarray:
+        """The linear part of `restore`, for each unit of y's spread."""
+        first, varies = self.options.unpenalized, self.per_unit > 0
+        slopes = np.zeros((*coef.shape[:-1], len(varies)))
+        own = coef[..., first:]
+        slopes[..., varies] = own if self.rotation is None else own @ self.rotation
+        slopes *= self.per_unit
+        if self.levels is None:
+            restored = np.concatenate([np.zeros_like(slopes[..., :1]), slopes], axis=-1)
+        else:
+            restored = slopes @ self.levels.T
+        restored[..., 0] += coef[..., :first].sum(axis=-1) - slopes @ self.middle
+        return restored
+
+    def restore(self, coef: np.ndarray, response: Response | None = None) -> np.ndarray:
+        """The core's coefficients, along the last axis, as the intercept and then the slopes."""
+        response = response or self.response
+        restored = self.to_units(coef) * response.spread
+        restored[..., :1] += response.centre
+        return restored
+
+
+def standardise(
+    data: Observations, counts: np.ndarray, y_scale: YScale, as_they_are: bool = False
+) -> Standardised:
+    """The data in standard units, with each row counting so often; a fold has some at zero.
+
+    Columns `as_they_are` stay dependent if they are, and a factor has one for every level.
+    """
+    if counts.sum() <= 1 or np.count_nonzero(counts) < 2:
+        raise ValueError("a fit needs more than 1 sample: there is one usable row")
+    every_level = data.encoder.every_level if as_they_are else None
+    levels = None if every_level is None else every_level.matrix
+    X = data.X if levels is None else levels[0] + data.X @ levels[1:]
+    row_scale = np.sqrt(data.precisions * (counts.sum() / (counts @ data.precisions)))
+    used = slice(None) if counts.all() else counts > 0
+    seen = X[used], row_scale[used], counts[used], data.intercept
+    columns, rotation = (z_score(*seen), None) if as_they_are else independent_columns(*seen)
+    if not columns.varies.any():
+        raise ValueError("every predictor is constant")
+
+    varies, first = columns.varies, int(data.intercept)
+    per_unit = varies / np.where(varies, columns.spread, 1)
+    scaled = X - columns.middle
+    scaled *= per_unit
+    scaled = scaled if varies.all() else scaled[:, varies]
+    scaled = scaled if rotation is None else scaled @ rotation.T
+    design = np.column_stack([np.ones((len(X), first)), scaled])
+    design *= row_scale[:, None]
+    return Standardised(
+        design=design,
+        response=standardize_y(data.target, row_scale, counts, data.intercept, y_scale),
+        counts=counts,
+        row_scale=row_scale,
+        options=Options(first, rotation is None),  # rotated columns must keep their lengths
+        y_scale=y_scale,
+        middle=columns.middle,
+        per_unit=per_unit,
+        rotation=rotation,
+        levels=levels,
+    )

@@ -1,0 +1,69 @@
+"""Least squares, plain and with a given ridge penalty."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of, status_of
+from jaxridge.bases.irls import rounding_of
+from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, penalised_basis
+from jaxridge.bases.rows import Rows
+from jaxridge.bases.status import Status
+from jaxridge.engine.basis import weighted_basis
+from jaxridge.engine.linalg import dot, root_or_zero
+from jaxridge.engine.newton import ZERO_SCALE
+from jaxridge.engine.pytrees import pytree
+
+
+@pytree
+@dataclasses.dataclass(frozen=True)
+class LeastSquares(Base):
+    """Ordinary least squares, with the variance RSS / (n − p)."""
+
+    def fit(self, rows: Rows, options: Options) -> BaseResult:
+        """Project y onto the columns."""
+        basis, dof = weighted_basis(rows.X, rows.counts), rows.n - rows.X.shape[1]
+        coordinates = project(rows, basis.q, rows.y)
+        # Refined once, so that an exact fit leaves only rounding.
+        coordinates += project(rows, basis.q, rows.y - dot(basis.q, coordinates))
+        coef, residuals = dot(basis.r_inverse, coordinates), rows.y - dot(basis.q, coordinates)
+        variance = rows.sum(residuals**2) / dof
+        scale = root_or_zero(variance)
+        is_exact = scale <= ZERO_SCALE * rounding_of(rows, basis.amplification).at(coordinates)
+        numbers = jnp.append(coef, scale)
+        status = status_of(rows, dof, basis.singular, numbers, (Status.EXACT_FIT, is_exact))
+        weights, covariance = jnp.ones_like(residuals), covariance_of(basis, variance)
+        fit = MFit(coef, scale, jnp.int32(0), status, variance, weights, covariance, dof)
+        return conclude(rows, options, fit, basis, coordinates, residuals)
+
+    def ridge(self, k: Any) -> Base:
+        """(X'X + kI)⁻¹X'y exists even where least squares does not."""
+        return Ridge(k)
+
+
+@pytree
+@dataclasses.dataclass(frozen=True)
+class Ridge(Penalising):
+    """(X'X + kI)⁻¹X'y."""
+
+    k: Any
+
+    def fit(self, rows: Rows, options: Options) -> BaseResult:
+        """Project y onto the basis that the penalty makes orthonormal."""
+        columns = centre(rows, options)
+        penalties = columns.penalties(self.k)
+        basis = penalised_basis(rows, penalties)
+        coef = dot(basis.r_inverse, project(rows, basis.q, rows.y))
+        residuals = rows.y - dot(rows.X, coef)
+        status = status_of(rows, rows.n, basis.singular, coef)
+        squares, weights = rows.sum(residuals**2), jnp.ones_like(residuals)
+        scale, absent = root_or_zero(squares / rows.n), jnp.nan * squares
+        fit = MFit(coef, scale, jnp.int32(0), status, absent, weights, absent, absent)
+        return conclude_penalised(rows, columns, fit, self.k, penalties, residuals)
+
+
+def project(rows: Rows, q: Array, values: Array) -> Array:
+    """The coordinates of least squares on an orthonormal basis."""
+    return dot(rows.times(values), q)

@@ -1,0 +1,116 @@
+"""What the bases with a penalty inside share."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of
+from jaxridge.bases.rows import Rows
+from jaxridge.engine.basis import Basis, factorise, weighted_basis
+from jaxridge.engine.linalg import dot, root_or_zero, total
+
+
+class Penalising(Base):
+    """A base whose penalty lets it take any columns."""
+
+    penalises = True
+
+    def require_shape(self, n: int, p: int, options: Options) -> None:
+        """Only the columns without a penalty need rows."""
+        if n <= options.unpenalized:
+            raise ValueError(f"n = {n} is too few rows for {options.unpenalized} free columns")
+
+
+class Centred(NamedTuple):
+    """The free columns made orthonormal, then the others: orthogonal to them, and scaled."""
+
+    design: Array
+    free_inverse: Array  # R⁻¹ of the free columns
+    overlap: Array  # the coordinates of the other columns on them
+    spread: Array  # of the other columns: 1 if they are constant, or are not to be scaled
+    varies: Array
+
+    @property
+    def first(self) -> int:
+        """The number of free columns."""
+        return len(self.overlap)
+
+    @property
+    def singular(self) -> Array:
+        """Whether the free columns are dependent."""
+        return ~jnp.all(jnp.isfinite(self.free_inverse))
+
+    def restore(self, coordinates: Array) -> Array:
+        """Coefficients on `design` as coefficients on X."""
+        slopes = coordinates[self.first :] * self.varies / self.spread
+        free = dot(self.free_inverse, coordinates[: self.first] - dot(self.overlap, slopes))
+        return jnp.append(free, slopes)
+
+    def penalties(self, k: Any) -> Array:
+        """A penalty on `design` as the diagonal of K on X."""
+        return jnp.append(jnp.zeros(self.first, self.spread.dtype), k * self.spread**2)
+
+
+def centre(rows: Rows, options: Options) -> Centred:
+    """Take the free columns out of the others."""
+    free, columns = jnp.split(rows.X, [options.unpenalized], axis=1)
+    free_inverse = free[:0]
+    if options.unpenalized:
+        free, _, free_inverse = weighted_basis(free, rows.counts)
+    overlap = dot(rows.times(free).T, columns)
+    centred = columns - dot(free, overlap)
+    # Centring leaves only rounding of a constant column, which must not be scaled up.
+    squares = rows.sum(centred**2)
+    varies = squares > (100 * jnp.finfo(rows.X.dtype).eps) ** 2 * rows.sum(columns**2)
+    if options.standardize:
+        spread = jnp.sqrt(jnp.where(varies, squares / (rows.n - 1), 1))
+    else:  # a constant column then keeps its derivative
+        spread, varies = jnp.ones_like(squares), jnp.ones_like(varies)
+    design = jnp.append(free, centred * (varies / spread), axis=1)
+    return Centred(design, free_inverse, overlap, spread, varies)
+
+
+def mean_k(sizes: Array, ks: Array) -> Array:
+    """One k for many: their mean, weighted by 1 / (λ + k), so that no huge one takes it over."""
+    return total(ks / (sizes + ks)) / total(1 / (sizes + ks))
+
+
+def penalised_basis(rows: Rows, penalties: Array, trust: Array | None = None) -> Basis:
+    """X = QR with R'R = X'TX + K."""
+    weights = rows.times(jnp.ones(len(rows.y), rows.y.dtype) if trust is None else trust)
+    stacked = jnp.vstack(
+        [rows.X * root_or_zero(weights)[:, None], jnp.diag(root_or_zero(penalties))]
+    )
+    basis = factorise(stacked)
+    return basis._replace(q=dot(rows.X, basis.r_inverse))
+
+
+def conclude_penalised(
+    rows: Rows,
+    columns: Centred,
+    fit: MFit,
+    k: Array,
+    penalties: Array,
+    residuals: Array,
+    trust: Array | None = None,
+    kinked: Any = False,
+) -> BaseResult:
+    """The result of a penalised fit, whose variance, covariance and `dof` are filled in here.
+
+    Rules see X'TX + K, so ridge on top of the fit adds to its penalty. The covariance is
+    v (X'TX + K)⁻¹, the posterior's if the penalty is read as a prior. No plug-in MSE exists.
+    """
+    basis = penalised_basis(rows, penalties, trust)
+    trust = jnp.ones_like(residuals) if trust is None else trust
+    dof = rows.n - rows.sum(trust * jnp.sum(basis.q**2, axis=1))
+    variance = rows.sum(residuals**2) / dof
+    fit = fit._replace(variance=variance, covariance=covariance_of(basis, variance), dof=dof)
+    coordinates, options = dot(basis.r, fit.coef), Options(columns.first)
+    result = conclude(rows, options, fit, basis, coordinates, residuals, trust, kinked)
+    return result._replace(
+        frame=result.frame._replace(spread=columns.spread),
+        mse=jnp.full_like(result.k, jnp.nan),
+        k=result.k + k,
+        penalties=penalties,
+    )

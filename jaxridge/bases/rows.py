@@ -1,0 +1,72 @@
+"""One data set, whose rows have weights."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxridge.engine.linalg import counted
+from jaxridge.engine.median import middle_sizes_of_one
+
+
+class Rows(NamedTuple):
+    """X (n, p) and y (n,), with how often each row counts: numbers, booleans, or None for once."""
+
+    X: Any
+    y: Any
+    counts: Any = None
+
+    @property
+    def n(self) -> Any:
+        """The number of rows, as the weights count them."""
+        return len(self.y) if self.counts is None else jnp.sum(self.counts, dtype=self.y.dtype)
+
+    def times(self, values: Array) -> Array:
+        """Each row's values (n, ...) times its count."""
+        return values if self.counts is None else counted(self.counts, values.T).T
+
+    def sum(self, values: Array) -> Array:
+        """Σ over the rows."""
+        return jnp.sum(self.times(values), axis=0)
+
+    def mean(self, values: Array) -> Array:
+        """Σ over the rows, ÷ n."""
+        return self.sum(values) / self.n
+
+    def median_size(self, values: Array) -> Array:
+        """The median of |values| over the rows. Derivatives do not pass through."""
+        lower, upper = middle_sizes_of_one(values, self.counts, self.mean(jnp.abs(values)) / 2)
+        return (lower + upper) / 2
+
+    def median(self, values: Array) -> Array:
+        """The median over the rows. Derivatives do not pass through."""
+        above, below = self.median_size(jnp.maximum(jnp.stack([values, -values], -1), 0)).T
+        return (above - below).T
+
+    def present(self) -> "Rows":
+        """With zeros in each row of weight zero. A negative or infinite weight gives NaN."""
+        if self.counts is None:
+            return self
+        counts = self.counts
+        filler = 0 if counts.dtype == bool else jnp.where(counts == 0, 0, jnp.nan)
+        keep = counts if counts.dtype == bool else (counts > 0) & (counts < jnp.inf)
+        X, y = (jnp.where(keep, x.T, filler).T.astype(x.dtype) for x in (self.X, self.y))
+        return Rows(X, y, counts)
+
+
+def as_rows(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Rows:
+    """The arguments as arrays of one floating type, with their shapes checked."""
+    X, y = jnp.asarray(X), jnp.asarray(y)
+    if X.ndim != 2 or y.shape != X.shape[:1] or X.size == 0:
+        raise ValueError(f"X must have shape (n, p) and y shape (n,), not {X.shape} and {y.shape}")
+    floating = [x.dtype for x in (X, y) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    dtype = jnp.promote_types(jnp.result_type(float, *floating), jnp.float32)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise ValueError(f"X and y must be real, not {dtype}")
+    counts = None if weights is None else jnp.asarray(weights)
+    if counts is not None and (counts.shape != y.shape or jnp.iscomplexobj(counts)):
+        raise ValueError(f"weights must be real, with y's shape {y.shape}, not {counts.shape}")
+    if counts is not None and counts.dtype != bool:
+        counts = counts.astype(dtype)
+    return Rows(X.astype(dtype), y.astype(dtype), counts)

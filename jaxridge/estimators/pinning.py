@@ -1,0 +1,75 @@
+"""An estimator's rules as pytrees, so that what they compute tells compiled programs apart."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxridge.bases.base import Frame, Options
+from jaxridge.bases.rows import Rows
+from jaxridge.engine.basis import Basis
+from jaxridge.engine.pytrees import STATIC, pytree
+from jaxridge.engine.tracing import Traced, trace
+from jaxridge.estimators.canonical import Canonical
+from jaxridge.estimators.catalogue import is_built_in, resolve
+from jaxridge.estimators.estimator import Estimator
+
+
+@pytree
+@dataclasses.dataclass(frozen=True)
+class PinnedRule:
+    """k, q and the factors of one estimator: the catalogue's by name, any other's traced."""
+
+    name: str | None = dataclasses.field(metadata=STATIC)
+    reads_rows: bool = dataclasses.field(metadata=STATIC)
+    traced: Traced | None = None
+    fixed: dict[str, Any] | None = None  # as arguments, these change without a new compilation
+
+    def __call__(self, c: Canonical) -> tuple[Array, Array, Array]:
+        """As `Estimator.shrinkage`."""
+        if self.traced is None:
+            return resolve(str(self.name))[0].shrinkage(c)
+        return self.traced(self.fixed, c if self.reads_rows else c.without_rows())
+
+    @property
+    def takes_weights(self) -> bool:
+        """False for a user's rule that might not expect weighted rows, or padding."""
+        return self.traced is None or not self.reads_rows
+
+
+def pin(estimator: Estimator, rows: Rows, options: Options) -> PinnedRule:
+    """The estimator's rules as they compute now, for rows of this shape."""
+    if is_built_in(estimator):
+        return PinnedRule(estimator.name, getattr(estimator.k, "reads_rows", False))
+    fixed = {
+        part: np.asarray(value, rows.y.dtype)
+        if np.isscalar(value)
+        else jnp.asarray(value, rows.y.dtype)
+        for part in ("k", "q")
+        if not callable(value := getattr(estimator, part))
+    }
+
+    def shrinkage(fixed: dict[str, Any], c: Canonical) -> tuple[Array, Array, Array]:
+        return dataclasses.replace(estimator, **fixed).shrinkage(c)
+
+    example = _example_form(rows, options)
+    try:  # Most rules need no rows, and one program then serves every n.
+        return PinnedRule(None, False, trace(shrinkage, fixed, example.without_rows()), fixed)
+    except Exception:  # It reads them, or uses n as a Python number. A true error comes again.
+        pass
+    return PinnedRule(None, True, trace(shrinkage, fixed, example), fixed)
+
+
+def _example_form(rows: Rows, options: Options) -> Canonical:
+    """The shapes of a canonical form, which are the same on every base."""
+
+    def like(*shape: int) -> Any:
+        return jax.ShapeDtypeStruct(shape, rows.y.dtype)
+
+    n, p = rows.X.shape
+    shrunken, basis = p - options.unpenalized, Basis(like(n, p), like(p, p), like(p, p))
+    frame = Frame(basis, like(p), like(), like(), like(shrunken), like(n), like(n), rows.counts)
+    return Canonical(like(shrunken), like(shrunken), like(), frame, like(shrunken, shrunken))

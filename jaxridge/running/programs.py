@@ -1,0 +1,71 @@
+"""Compiled programs, each known by what it computes, and only so many of them at a time."""
+
+import collections
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxridge.running import disk
+from jaxridge.running.workers import devices
+
+# Each holds hundreds of memory mappings, of which Linux allows a process 65,530.
+MOST_PROGRAMS = 96
+
+# Compiler options for work so small that compiling it takes longer than running it.
+QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if (0, 8) <= jax.__version_info__ < (0, 11):
+    QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+
+
+class _Slot:
+    """A place for one program, which only one thread compiles."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.program: Any = None
+
+
+_slots: collections.OrderedDict[Any, _Slot] = collections.OrderedDict()
+_slots_lock = threading.Lock()
+
+
+def run_compiled(function: Callable[..., Any], *args: Any, quick: bool = False) -> Any:
+    """`jax.jit(function)(*args)` on the default device, from memory or disk if it has run before.
+
+    `function` stands at the top level of one of this package's modules. Whatever else decides what
+    it computes must be in `args`: as arrays, or as static fields of pytrees whose `repr` says all.
+    If `quick`, a CPU compiles it faster and runs it slower.
+    """
+    leaves, tree = jax.tree.flatten(args)
+    leaves = [x if isinstance(x, np.ndarray | jax.Array) else np.asarray(x) for x in leaves]
+    device, shapes = devices()[0], tuple((x.shape, x.dtype) for x in leaves)
+    leaves = [x if isinstance(x, np.ndarray) else jax.device_put(x, device) for x in leaves]
+    options = QUICK_COMPILE if quick and device.platform == "cpu" else {}
+    slot = _slot((function, tree, shapes, device, bool(options), jax.numpy.result_type(float)))
+
+    def compile_now() -> Any:
+        # A new function each time, so that JAX's own caches let go of the program when we do.
+        flat = jax.jit(
+            lambda *leaves: function(*jax.tree.unflatten(tree, leaves)), keep_unused=True
+        )
+        on_device = jax.sharding.SingleDeviceSharding(device)
+        examples = (jax.ShapeDtypeStruct(*shape, sharding=on_device) for shape in shapes)
+        return flat.lower(*examples).compile(options)
+
+    with slot.lock:
+        if slot.program is None:
+            name = disk.name_of(function, tree, shapes, device, options)
+            slot.program = disk.load(name, device) or disk.save(name, compile_now())
+    return slot.program(*leaves)
+
+
+def _slot(key: Any) -> _Slot:
+    with _slots_lock:
+        slot = _slots.setdefault(key, _Slot())
+        _slots.move_to_end(key)
+        while len(_slots) > MOST_PROGRAMS:
+            _slots.popitem(last=False)
+        return slot
