@@ -31,7 +31,7 @@ class RobustRidge(RegressorMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, inverse_variance_weights: Any = None
     ) -> Self:
-        """Fit the model. `sample_weight` holds frequency weights, which are whole numbers."""
+        """Fit the model. Whole numbers in `sample_weight` count rows; others are relative."""
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, dtype=np.float64)
         names = getattr(self, "feature_names_in_", None)
         model = fit(
@@ -40,7 +40,7 @@ class RobustRidge(RegressorMixin, BaseEstimator):
             self.estimator,
             intercept=self.fit_intercept,
             y_scale=self.y_scale,
-            frequency_weights=_by_position(sample_weight),
+            frequency_weights=_as_counts(sample_weight),
             inverse_variance_weights=_by_position(inverse_variance_weights),
         )
         self.coef_ = model.coef.to_numpy(copy=True)
@@ -58,5 +58,13 @@ class RobustRidge(RegressorMixin, BaseEstimator):
         return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
 
 
-def _by_position(weights: Any) -> np.ndarray | None:
-    return None if weights is None else np.asarray(weights)
+def _as_counts(sample_weight: Any) -> Any:
+    """Weights that are not whole, such as shares, say nothing about how many rows there are."""
+    weights = _by_position(sample_weight)
+    if weights is None or not np.all(np.isfinite(weights) & (weights >= 0)):  # `fit` names the row
+        return weights
+    return weights / weights[weights > 0].mean() if np.any(weights % 1) else weights
+
+
+def _by_position(weights: Any) -> Any:
+    return None if weights is None else np.asarray(weights, dtype=float)

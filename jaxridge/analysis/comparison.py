@@ -48,6 +48,8 @@ def compare(
     - `failed_folds`: fits that failed. Their rows count as errors at the cap.
     """
     data, estimators = observe(X, y, **options), resolve(estimators)
+    if data.X.shape[1] == 0:
+        raise ValueError("there are no predictors, and so no shrinkage to compare")
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
     rows, shares, fold_of = _dealt(data.counts, folds, seed)

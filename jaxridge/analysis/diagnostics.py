@@ -45,9 +45,10 @@ def geometry(run: Run) -> Geometry:
     inflation = (n - 1) * (1 / eigenvalues) @ directions.right**2
     vif[columns.varies] = np.where(is_dependent(directions.right), np.inf, inflation)
     leverage = np.einsum("ij,ij->i", directions.left, directions.left) / data.counts
+    condition = float(eigenvalues[0] / eigenvalues[-1]) if len(eigenvalues) else 1.0
     return Geometry(
         eigenvalues,
-        np.inf if is_dependent(directions.right).any() else float(eigenvalues[0] / eigenvalues[-1]),
+        np.inf if is_dependent(directions.right).any() else condition,
         vif,
         leverage + data.intercept * run.standardised.row_scale**2 / n,
         columns.spread,
@@ -109,6 +110,8 @@ def ridge_path(run: Run, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
     The rows keep the weights that the fit gave them, and k replaces any penalty inside it.
     """
+    if len(eigenvalues) == 0:
+        raise ValueError("there are no slopes to trace")
     standardised, first = run.standardised, run.standardised.options.unpenalized
     k = np.geomspace(eigenvalues[-1] / 100, eigenvalues[0] * 100, TRACE_POINTS)
     weights = run.trust * standardised.counts

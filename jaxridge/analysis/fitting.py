@@ -37,7 +37,7 @@ def fit(
         intercept: Fit an intercept, which is never shrunk. Without one, nothing is centred.
         y_scale: Scale y by its "robust" spread, or by its "sd" as the paper does. This matters
             only to rules that depend on y's units, such as MTPM1 to MTPM6.
-        frequency_weights: Whole numbers: a row of weight 3 counts as three rows.
+        frequency_weights: A row of weight 3 counts as three rows, and one of 0.5 as half a row.
         inverse_variance_weights: Precisions: a row of weight 4 has half the error's spread.
         missing: "raise" an error that names the place, or "drop" incomplete rows.
     """

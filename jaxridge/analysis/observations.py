@@ -13,6 +13,7 @@ from jaxridge.analysis.inputs.variables import Values
 from jaxridge.spelling import listed
 
 MAX_TOTAL_FREQUENCY = 10_000_000
+MAX_PRECISION_RATIO = 1e12
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def observe(
         encoder = TermEncoder.learn(model, values, keep, table.has_names, missing)
         design = encoder.design(values, keep, frame.index)
         offset = encoder.total_offset(values, keep)
-    if design.shape[1] == 0:
+    if design.shape[1] == 0 and not (is_formula and intercept):
         raise ValueError("there are no predictors")
     kept = {role: vector.at(keep).vector() for role, vector in vectors.items()}
     index = frame.index if keep.all() else frame.index[keep]
@@ -94,7 +95,7 @@ def observe(
         X=design,
         y=kept["y"],
         counts=_counts(kept.get("frequency_weights"), index),
-        precisions=kept.get("inverse_variance_weights", np.ones(len(index))),
+        precisions=_precisions(kept.get("inverse_variance_weights"), index, design.shape[1]),
         index=index,
         dropped=frame.index[counted & ~keep],
         response=str(vectors["y"].name),
@@ -117,8 +118,8 @@ def _line_up(vector: Any, role: str, frame: pd.DataFrame) -> pd.Series:
         return frame[vector]
     if isinstance(vector, np.ndarray) and vector.shape == (len(frame),):
         return pd.Series(vector, frame.index, name=role, copy=False)
-    if np.isscalar(vector) and role != "y":
-        return pd.Series(vector, frame.index, name=role)
+    if role != "y" and (np.isscalar(vector) or getattr(vector, "shape", None) == ()):
+        return pd.Series(float(vector), frame.index, name=role)
     table = as_table(vector)
     if table.frame.shape[1] != 1 or not (table.has_index or len(table.frame) == len(frame)):
         raise ValueError(f"X has {len(frame)} rows, but {role} has shape {np.shape(vector)}")
@@ -191,12 +192,25 @@ def _complete(
 def _counts(weights: np.ndarray | None, index: pd.Index) -> np.ndarray:
     if weights is None:
         return np.ones(len(index))
-    fractional = weights % 1 != 0
-    if fractional.any():
+    if weights.sum() < min(2, len(weights)):
         raise ValueError(
-            f"frequency weights count rows, but row {index[fractional][0]} has "
-            f"{weights[fractional][0]}; for precisions use inverse_variance_weights"
+            f"frequency weights count rows, but these sum to {weights.sum():.3g}: scale them to "
+            "the number of rows, or for precisions use inverse_variance_weights"
         )
     if weights.sum() > MAX_TOTAL_FREQUENCY:
         raise ValueError(f"the frequency weights sum to over the limit of {MAX_TOTAL_FREQUENCY:,}")
+    return weights
+
+
+def _precisions(weights: np.ndarray | None, index: pd.Index, width: int) -> np.ndarray:
+    """Refuse a few rows so precise that the others, which the fit needs, are lost in rounding."""
+    if weights is None:
+        return np.ones(len(index))
+    needed = np.sort(weights)[-1 - min(width + 1, len(weights) // 2)]
+    if weights.max() / MAX_PRECISION_RATIO > needed:
+        raise ValueError(
+            f"inverse_variance_weights has {weights.max():.3g} in row {index[weights.argmax()]} "
+            f"but at most {needed:.3g} in most rows, which is over the limit of "
+            f"{MAX_PRECISION_RATIO:.0e} times: a ratio of 1e8 already pins the fit to a row"
+        )
     return weights

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxridge.analysis.observations import Observations
+from jaxridge.analysis.observations import MAX_PRECISION_RATIO, Observations
 from jaxridge.analysis.scaling import YScale
 from jaxridge.analysis.standardised import Standardised, standardise
 from jaxridge.bases.base import MFit
+from jaxridge.bases.losses import Huber
 from jaxridge.bases.status import Status, succeeded
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.estimator import Estimator
@@ -65,6 +66,8 @@ def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
     estimator, *others = resolve(choice)
     if others:
         raise ValueError("fit takes one estimator; `compare` takes several")
+    if data.X.shape[1] == 0:  # an intercept is never shrunk
+        choice = estimator = Estimator(estimator.name, base=estimator.base.unshrunk() or Huber())
     base = estimator.base
     standardised = standardise(data, data.counts, y_scale, base.sees_columns)
     fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]
@@ -75,6 +78,14 @@ def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
     status = Status(int(solution.status))
     if not succeeded(status):
         raise ValueError(f"the {estimator.name} fit failed: {status.message}")
+    precisions = data.precisions
+    if status == Status.EXACT_FIT and precisions.max() > MAX_PRECISION_RATIO * np.median(
+        precisions
+    ):
+        raise ValueError(
+            "most inverse_variance_weights are so far below the largest that those rows' errors "
+            "are lost in rounding: leave them out, or bring the weights closer together"
+        )
     if status == Status.EXACT_FIT and not base.penalises:
         exact = standardised.design[fit.weights > 0.5]
         if np.linalg.matrix_rank(exact) < exact.shape[1]:

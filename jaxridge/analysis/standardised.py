@@ -18,6 +18,7 @@ class Standardised:
     response: Response
     counts: np.ndarray
     row_scale: np.ndarray  # square roots of the inverse-variance weights, with mean square 1
+    intercept: bool
     options: Options
     y_scale: YScale
     middle: np.ndarray
@@ -33,13 +34,13 @@ class Standardised:
 
     def to_units(self, coef: np.ndarray) -> np.ndarray:
         """The linear part of `restore`, for each unit of y's spread."""
-        first, varies = self.options.unpenalized, self.per_unit > 0
+        first, varies = int(self.intercept), self.per_unit > 0
         slopes = np.zeros((*coef.shape[:-1], len(varies)))
         own = coef[..., first:]
         slopes[..., varies] = own if self.rotation is None else own @ self.rotation
         slopes *= self.per_unit
         if self.levels is None:
-            restored = np.concatenate([np.zeros_like(slopes[..., :1]), slopes], axis=-1)
+            restored = np.concatenate([np.zeros_like(coef[..., :1]), slopes], axis=-1)
         else:
             restored = slopes @ self.levels.T
         restored[..., 0] += coef[..., :first].sum(axis=-1) - slopes @ self.middle
@@ -69,7 +70,7 @@ def standardise(
     used = slice(None) if counts.all() else counts > 0
     seen = X[used], row_scale[used], counts[used], data.intercept
     columns, rotation = (z_score(*seen), None) if as_they_are else independent_columns(*seen)
-    if not columns.varies.any():
+    if X.shape[1] and not columns.varies.any():
         raise ValueError("every predictor is constant")
 
     varies, first = columns.varies, int(data.intercept)
@@ -85,7 +86,9 @@ def standardise(
         response=standardize_y(data.target, row_scale, counts, data.intercept, y_scale),
         counts=counts,
         row_scale=row_scale,
-        options=Options(first, rotation is None),  # rotated columns must keep their lengths
+        intercept=data.intercept,
+        # Rotated columns must keep their lengths. A lone intercept is the core's one column.
+        options=Options(first, rotation is None) if X.shape[1] else Options(),
         y_scale=y_scale,
         middle=columns.middle,
         per_unit=per_unit,

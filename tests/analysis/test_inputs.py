@@ -66,7 +66,7 @@ REFUSED = {
     "'North' in row 4 and 'north' in row 0": lambda: fit(spoilt("site", "North", 4, SITES), "y"),
     "holds datetime": lambda: fit(X.assign(day=pd.date_range("2020", periods=30)), Y),
     "holds complex": lambda: fit(X * 1j, Y),
-    "no predictors": lambda: fit("y ~ 1", data=FRAME),
+    "no predictors": lambda: fit("y ~ 0", data=FRAME),
     "every predictor is constant": lambda: fit(np.ones(30), Y),
     "no complete rows": lambda: fit(X, Y * np.nan, missing="drop"),
     "more than 1 sample": lambda: fit(X[:1], Y[:1]),
@@ -75,7 +75,13 @@ REFUSED = {
     "must be one column": lambda: fit("poly(y, 2) ~ x2", data=FRAME),
     "in the formula": lambda: fit("y ~ (x1", data=FRAME),
     "negative value in row 0": lambda: fit(X, Y, inverse_variance_weights=Y - 600),
-    "row 0 has 1.5": lambda: fit(X, Y, frequency_weights=np.full(30, 1.5)),
+    "these sum to 1:": lambda: fit(X, Y, frequency_weights=np.full(30, 1 / 30)),
+    r"weights has 1e\+14 in row 0": lambda: fit(
+        X, Y, inverse_variance_weights=[1e14] * 2 + [1] * 28
+    ),
+    "most inverse_variance_weights are so far below": lambda: fit(
+        X, Y, "M", inverse_variance_weights=[1e30] * 10 + [1] * 20
+    ),
     "limit of 10,000,000": lambda: fit(X, Y, frequency_weights=np.full(30, 1e18)),
     "limit of 1,000 categories": lambda: fit("y ~ C(y)", data={"y": np.arange(2000)}),
     "did you mean 'MTPM1'": lambda: fit(X, Y, "MTMP1"),
@@ -136,6 +142,26 @@ def test_transforms_keep_their_state_and_ignore_gaps_in_unused_columns():
     model = fit("log(y) ~ poly(x1, 2) + scale(x3) + C(batch)", data=frame, estimator="M")
     assert_allclose(model.predict(frame[5:8]), model.fitted[5:8])
     assert_allclose(model.fitted + model.residuals, np.log(Y))
+
+
+@pytest.mark.parametrize(
+    "weights", [[1e12] * 2 + [1] * 28, np.exp(-((np.arange(30) / 4) ** 2)), [1e-30] * 2 + [1] * 28]
+)
+def test_uneven_precisions_give_the_weighted_fit(weights):
+    design, root = np.insert(X.to_numpy(), 0, 1, axis=1), np.sqrt(weights)
+    q, r = np.linalg.qr(design * root[:, None])
+    model = fit(X, Y, "OLS", inverse_variance_weights=weights)
+    assert_allclose(model.tidy().estimate, np.linalg.solve(r, q.T @ (Y * root)), rtol=1e-6)
+
+
+def test_an_intercept_alone():
+    mean = fit("y ~ 1", data=FRAME, estimator="OLS")
+    assert_allclose(mean.tidy()[["estimate", "std_error"]], [[Y.mean(), Y.sem()]])
+    assert_allclose(mean.predict(X[:2]), [Y.mean()] * 2)
+    assert "(Intercept)" in mean.summary()
+    robust = fit("y ~ offset(x1)", data=FRAME.assign(y=Y.mask(Y.index == 3, 1e9)), estimator="RME")
+    clipped = (robust.residuals / robust.scale).clip(-1.345, 1.345)
+    assert clipped.sum() == pytest.approx(0, abs=1e-6)
 
 
 def test_a_formula_can_drop_the_intercept():

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -35,6 +36,23 @@ def test_grid_search_prefers_the_robust_estimator_when_there_are_outliers(tobacc
     grid, scoring = {"estimator": ["OLS", "M"]}, "neg_median_absolute_error"
     search = GridSearchCV(RobustRidge(), grid, scoring=scoring, cv=3)
     assert search.fit(X, y.mask(y.index % 10 == 0, 1e4)).best_params_ == {"estimator": "M"}
+
+
+SHARES = np.arange(30) / 435
+
+
+@pytest.mark.parametrize("weights", [SHARES, SHARES * 1e9, SHARES * 1e-9, 0.5, 3])
+def test_any_sample_weight_gives_linear_regressions_answer(tobacco, weights):
+    ours, theirs = (
+        regressor.fit(*tobacco, sample_weight=weights)
+        for regressor in (RobustRidge("OLS"), LinearRegression())
+    )
+    assert_allclose(ours.coef_, theirs.coef_)
+
+
+def test_the_sum_of_fractional_weights_does_not_change_the_shrinkage(tobacco):
+    one, other = (RobustRidge("RME").fit(*tobacco, sample_weight=SHARES * s) for s in (1, 1000))
+    assert one.k_ == pytest.approx(other.k_)
 
 
 def test_inverse_variance_weights_and_column_names(tobacco):
