@@ -146,6 +146,8 @@ class Fit:
         """The slopes with intervals: by default those of `bootstrap().intervals()`."""
         from jaxridge.analysis import plots
 
+        if self.coef.empty:
+            raise ValueError("there are no slopes to plot")
         intervals = self.bootstrap().intervals() if intervals is None else intervals
         slopes = intervals.iloc[int(self._data.intercept) :]
         table = slopes.mul(self._geometry.spread, axis=0)

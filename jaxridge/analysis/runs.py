@@ -19,6 +19,7 @@ from jaxridge.running.batch import run
 
 DEFAULT_ESTIMATOR = "adaptive"
 _PRECISION = ("variance", "covariance", "dof")  # for a penalised base, these cost p³ and go unused
+_UNEVEN = {Status.SINGULAR: 1e6, Status.EXACT_FIT: MAX_PRECISION_RATIO}  # ratios that can cause it
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,13 @@ def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
     solution = Solution(*(field[0, 0] for field in solutions))
     fit = MFit(*(details[name][0] if name in details else None for name in MFit._fields))  # type: ignore[arg-type]
     status = Status(int(solution.status))
+    if status in _UNEVEN and data.precisions.max() > _UNEVEN[status] * np.median(data.precisions):
+        raise ValueError(
+            "most inverse_variance_weights are so far below the largest that those rows are lost "
+            "in rounding: leave them out, or bring the weights closer together"
+        )
     if not succeeded(status):
         raise ValueError(f"the {estimator.name} fit failed: {status.message}")
-    precisions = data.precisions
-    if status == Status.EXACT_FIT and precisions.max() > MAX_PRECISION_RATIO * np.median(
-        precisions
-    ):
-        raise ValueError(
-            "most inverse_variance_weights are so far below the largest that those rows' errors "
-            "are lost in rounding: leave them out, or bring the weights closer together"
-        )
     if status == Status.EXACT_FIT and not base.penalises:
         exact = standardised.design[fit.weights > 0.5]
         if np.linalg.matrix_rank(exact) < exact.shape[1]:
