@@ -24,7 +24,7 @@ from jaxridge.study.designs.predictors import (
 )
 from jaxridge.study.designs.streams import Stream, fixed_settings, keys
 
-TEST_ROWS = 20  # in each replication; over all of them that is plenty
+TEST_ROWS = 8  # in each replication; over all of them that is plenty
 
 
 class Draws(NamedTuple):
@@ -97,7 +97,7 @@ def draw_test_rows(cell: Cell, span: Span, beta: Array) -> tuple[Any, Array]:
     X = fresh_rows(_model(cell), span, test_row_count(cell))
     errors = _errors(cell, Stream.TEST_ERRORS, span, X)
     settings = np.array(_Settings(1.0, cell.intercept or 0.0, cell.sigma))
-    return X, _responses(X, beta, errors, False, settings)[0]
+    return X, _test_responses(X, beta, errors, settings)
 
 
 def test_row_count(cell: Cell) -> int:
@@ -195,6 +195,11 @@ def _responses(
     beta = settings.stretch * beta
     y = _response(settings.intercept + jnp.matvec(X, beta), errors, outlier, settings)
     return y, jnp.broadcast_to(beta, (len(y), X.shape[-1])), _gram(X)
+
+
+@jax.jit
+def _test_responses(X: Array, beta: Array, errors: Array, numbers: Array) -> Array:
+    return _responses(X, beta, errors, False, numbers)[0]
 
 
 def _response(linear_predictor: Array, errors: Array, outlier: Array, settings: _Settings) -> Array:

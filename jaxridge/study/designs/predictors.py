@@ -46,7 +46,7 @@ def fresh_rows(model: Model, span: Span, rows: int) -> Any:
     """New rows for each replication, on the scale of its X. A user's own matrix stays as it is."""
     if isinstance(model.kind, OwnPredictors):
         return model.kind.values
-    normal = _draw_normals(model.seed, Stream.TEST_PREDICTORS.value, *span, (rows, model.p + 1))
+    normal = _test_normals(model.seed, Stream.TEST_PREDICTORS.value, *span, (rows, model.p + 1))
     *_, centre, spread = predictors(model, span)
     return _rows_like(normal, model.rho, centre, spread, model.kind)
 
@@ -55,6 +55,7 @@ def forget_predictors() -> None:
     """Free what was kept for the next cell."""
     _predictors.cache_clear()
     fresh_rows.cache_clear()
+    _test_normals.cache_clear()
 
 
 @functools.lru_cache(maxsize=4)
@@ -72,6 +73,9 @@ def _predictors(model: Model, span: Span | None) -> Predictors:
 def _draw_normals(seed: int, stream: int, start: int, count: int, shape: tuple[int, int]) -> Array:
     each = keys(seed, stream, math.prod(shape), start, count)
     return jax.vmap(lambda key: random.normal(key, shape))(each)
+
+
+_test_normals = functools.lru_cache(maxsize=2)(_draw_normals)
 
 
 @functools.partial(jax.jit, static_argnames="kind")

@@ -67,7 +67,7 @@ def prediction_error(r: Replication) -> Array:
 
 def error_on_test_rows(r: Replication) -> Array:
     """The mean squared error in predicting new rows."""
-    return jnp.mean((r.y_test - r.intercept - r.X_test @ r.coef) ** 2)
+    return total((r.y_test - r.intercept - r.X_test @ r.coef) ** 2) / len(r.y_test)
 
 
 def coverage(r: Replication) -> Array:
