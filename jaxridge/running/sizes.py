@@ -9,6 +9,9 @@ from jaxridge.running.workers import worker_devices
 CPU_LAUNCH = 2**19
 GPU_LAUNCH = 2**26
 
+# The most that a launch takes on of one cell of a study: numbers, and replications.
+CPU_CELL, GPU_CELL, MOST_REPLICATIONS = 2_000_000, 10_000_000, 5_000
+
 # Work is counted in units that take about a nanosecond in an M fit.
 SLIGHT_WORK = 2**18  # so little that compiling for speed, or a second thread, would not pay
 FEWEST_ROWS, FEWEST_MEMBERS = 128, 16
@@ -30,6 +33,22 @@ def launch_size(count: int, n: int, p: int, numbers: int) -> int:
     workers = len(worker_devices()) if work(count, n, p) > 2 * SLIGHT_WORK else 1
     share = math.ceil(max(1, count) / (workers * math.ceil(max(1, count) / (largest * workers))))
     return 1 if share == 1 else _rounded_up(share, FEWEST_MEMBERS, work(1, n, p))
+
+
+def replications_in_launch(count: int, numbers: int) -> int:
+    """`launch_size` for a study, on whose sums the number of cores must have no effect.
+
+    It is in hundreds where it can be, so that nearby counts share their programs.
+    """
+    most = min(MOST_REPLICATIONS, (GPU_CELL if on_gpu() else CPU_CELL) // numbers)
+    grain = 100 if min(count, most) >= 100 else 1
+    grains = math.ceil(count / grain)
+    return grain * math.ceil(grains / math.ceil(grains / max(1, most // grain)))
+
+
+def cells_in_launch() -> int:
+    """How many of a study's cells that share an X are fitted together."""
+    return 12 if on_gpu() else 1
 
 
 def _rounded_up(size: int, fewest: int, work_of_one: int) -> int:

@@ -8,7 +8,7 @@ import cloudpickle
 import joblib
 
 from jaxridge.study.designs.streams import fixed_settings
-from jaxridge.study.launches import CPU_LAUNCH, Need, Result, launches, run
+from jaxridge.study.launches import Need, Result, launches, run
 from jaxridge.study.storage.files import versions
 
 QUEUED = 4  # launches for each of the cluster's threads: results must not pile up in memory
@@ -25,7 +25,7 @@ def run_on_cluster(client: Any, needs: Sequence[Need]) -> Iterator[list[Result]]
         return results
 
     try:
-        for launch in launches(needs, CPU_LAUNCH):
+        for launch in launches(needs, together=1):
             sent = client.submit(_run, cloudpickle.dumps(launch), versions(), pure=False)
             pending.append((launch.cells, sent))
             while len(pending) > QUEUED * max(2, sum(client.nthreads().values())):

@@ -4,7 +4,6 @@ The three steps are separate programs. Drawing depends on the shape alone, and m
 the number of estimators, so editing a rule compiles neither again.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -12,32 +11,26 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxridge.engine.platform import on_gpu
-from jaxridge.running.workers import run_in_parallel
+from jaxridge.bases.rows import Rows
+from jaxridge.running import launch as runner
+from jaxridge.running.sizes import cells_in_launch, replications_in_launch
+from jaxridge.running.workers import run_in_parallel, worker_devices, working_on
 from jaxridge.study.designs import data
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.data import Draws, draw
+from jaxridge.study.designs.programs import compiled
 from jaxridge.study.designs.streams import fixed_settings
 from jaxridge.study.entrants import options
 from jaxridge.study.measuring.meter import Fits, measure_fits
 from jaxridge.study.measuring.replication import OF_TEST, numeric_levels
 from jaxridge.study.measuring.summaries import Piece, Totals
-from jaxridge.study.task import Task, as_seen, fit_on_host, fit_oracles, fit_plan
+from jaxridge.study.task import Task, as_fits, as_seen, fit_on_host, fit_oracles
 
 Item = TypeVar("Item")
 
-
-class LaunchSize(NamedTuple):
-    """The most that one launch takes on. The cores have no say, so they change no number."""
-
-    cells: int  # that share an X
-    replications: int  # of each cell
-    numbers: int  # in each cell's data, or in its estimates
-
-
-CPU_LAUNCH = LaunchSize(cells=1, replications=5_000, numbers=2_000_000)
-GPU_LAUNCH = LaunchSize(cells=12, replications=5_000, numbers=10_000_000)
+MOST_COMPILING = 4  # every thread that compiles keeps hundreds of megabytes
 
 
 class Need(NamedTuple):
@@ -65,17 +58,18 @@ class Result(NamedTuple):
     troubles: dict[str, str]
 
 
-def launches(needs: Iterable[Need], size: LaunchSize) -> Iterator[Launch]:
-    """Launches that meet the needs. A cell's come in order; its last may run past the end."""
-    alike = _split(needs, lambda n: (n.task, n.start, _columns_seen(n.cell)))
-    for group in alike:
+def launches(needs: Iterable[Need], together: int) -> Iterator[Launch]:
+    """Launches that meet the needs. Up to `together` cells that share an X go in one.
+
+    A cell's launches come in order, and its last may run past the replications wanted.
+    """
+    for group in _split(needs, lambda n: (n.task, n.start, _columns_seen(n.cell))):
         cell, task, start = group[0]
         own = cell.p + 1 if data.has_own_predictors(cell) else 1
         numbers = max(max(cell.n, cell.p) * own, len(task.names) * cell.p)
-        count = cell.replications - start
-        count = math.ceil(count / math.ceil(count / _most(size, numbers)))
-        for first in range(0, len(group), size.cells):
-            cells = tuple(need.cell for need in group[first : first + size.cells])
+        count = replications_in_launch(cell.replications - start, numbers)
+        for first in range(0, len(group), together):
+            cells = tuple(need.cell for need in group[first : first + together])
             yield from (
                 Launch(cells, task, s, count) for s in range(start, cell.replications, count)
             )
@@ -85,14 +79,13 @@ def run_here(needs: Sequence[Need]) -> Iterator[list[Result]]:
     """Run launches on every core or device, and yield their results in order."""
 
     def run_first(queue: Iterator[Launch]) -> list[Result]:
-        with jax.default_device(jax.local_devices()[0]):
+        with working_on(workers[0]):
             return run(next(queue))
 
-    size = GPU_LAUNCH if on_gpu() else CPU_LAUNCH
-    queues = [launches(part, size) for part in _split(needs, lambda n: (n.cell.n, n.cell.columns))]
-    # Each shape's first launch runs ahead, so that no core waits while it compiles. A single
-    # thread does them all, because every thread that compiles keeps hundreds of megabytes.
-    ahead = ThreadPoolExecutor(1)
+    workers, shapes = worker_devices(), _split(needs, lambda n: (n.cell.n, n.cell.columns))
+    queues = [launches(alike, cells_in_launch()) for alike in shapes]
+    # Each shape's first launch runs ahead, so that the shapes compile side by side.
+    ahead = ThreadPoolExecutor(min(len(workers), MOST_COMPILING))
     try:
         for first, rest in zip(ahead.map(run_first, queues), queues, strict=True):
             yield first
@@ -130,10 +123,14 @@ def _fit(
     Y = _joined([part.y for part in draws])
     fits, troubles = [], dict[str, str]()
     if task.plan is not None:
-        fits.append(_fit_plan(task.plan, X, Y, task.usual, task.detail))
-    if task.oracles:
-        beta, lengths = _joined([d.beta for d in draws]), 1.0 if lengths is None else lengths
-        fits.append(_fit_oracles(X, Y, beta, lengths, task.oracles, options(cell), task.detail))
+        batch = Rows(np.asarray(X)[None] if X.ndim == 2 else X, Y)
+        solution, bases = runner.launch(task.plan, batch, task.details)
+        fits.append(as_fits(solution, bases, task.usual))
+    if names := tuple(oracle.name for oracle in task.oracles):
+        told = _joined([part.beta for part in draws]), 1.0 if lengths is None else lengths
+        how = {"names": names, "how": options(cell), "details": task.details}
+        solution, bases = _fit_oracles(X, Y, *told, **how)
+        fits.append(as_fits(solution, bases, np.full(len(names), -1)))
     if task.on_host:
         rows = np.flatnonzero(np.arange(len(Y)) % size < wanted)
         on_host, troubles = fit_on_host(task, X, Y, cell, rows)
@@ -150,16 +147,12 @@ def _read(launch: Launch, cell: Cell, draws: Draws) -> dict[str, Any]:
     return {name: x for name, x in known.items() if name in launch.task.reads}
 
 
-def _joined(parts: list[jax.Array]) -> jax.Array:
-    return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else _concatenate(parts)
 
 
 def _columns_seen(cell: Cell) -> object:
     return data.shared_predictors(cell), cell.scaling
-
-
-def _most(size: LaunchSize, numbers: int) -> int:
-    return max(1, min(size.replications, size.numbers // numbers))
 
 
 def _split(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
@@ -169,6 +162,6 @@ def _split(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]
     return list(parts.values())
 
 
-_fit_plan = jax.jit(fit_plan, static_argnames="detail")
-_fit_oracles = jax.jit(fit_oracles, static_argnames=("oracles", "how", "detail"))
-_measure = jax.jit(measure_fits)
+_fit_oracles = compiled(fit_oracles)
+_concatenate = compiled(jnp.concatenate)
+_measure = compiled(measure_fits)

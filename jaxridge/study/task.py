@@ -1,12 +1,10 @@
 """Entrants and measures made ready for cells of one shape, and the pure functions that fit them."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,17 +15,15 @@ from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.estimators.paper import RME
 from jaxridge.estimators.plan import Plan, fingerprint, make_plan
+from jaxridge.estimators.shrink import Solution
 from jaxridge.running.batch import plan_for
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.entrants import options, refusal
 from jaxridge.study.measuring.measures import Measure
-from jaxridge.study.measuring.meter import Fits, meter
-from jaxridge.study.yardsticks import ZERO, Oracle
-
-Detail = frozenset[str]  # the fields of `Fits` that are wanted
-
-_SAME_K = 1e-9
+from jaxridge.study.measuring.meter import BASE_DETAILS, Fits, meter
+from jaxridge.study.measuring.replication import OF_BASE
+from jaxridge.study.yardsticks import YARDSTICKS, ZERO, Oracle
 
 
 class Task:
@@ -39,15 +35,18 @@ class Task:
         self.refusals = {e.name: words for e in entrants if (words := refusal(e, cell))}
         able = [e for e in entrants if e.name not in self.refusals]
         ruled = [e for e in able if isinstance(e, Estimator) and e is not ZERO]
-        self.oracles = tuple(e for e in able if isinstance(e, Oracle))
+        self.oracles = [e for e in able if isinstance(e, Oracle)]
         self.on_host = [e for e in entrants if e not in (*ruled, *self.oracles)]
         fitted = [*ruled, *self.oracles, *self.on_host]
         self.order = [fitted.index(entrant) for entrant in entrants]
         self.meters = {m.source: meter(m, cell) for m in measures if m.source == m.name}
         self.reads = frozenset().union(*(each.reads for each in self.meters.values()))
-        self.detail = self.reads & set(Fits._fields) | {"coef", "status"}
-        planned, self.usual = _with_usual_rules(ruled, "fell_back" in self.reads)
-        self.plan = _plan(planned, cell) if ruled else None
+        self.details = BASE_DETAILS if self.reads & OF_BASE else ()
+        self.plan = _plan(ruled, cell) if ruled else None
+        self.usual = np.full(len(ruled), -1)
+        if self.plan and "fell_back" in self.reads:
+            added, self.usual = _usual_rules(ruled, self.plan)
+            self.plan = _plan(ruled + added, cell)
 
     def __reduce__(self) -> Any:
         return Task, self.recipe
@@ -67,21 +66,30 @@ def as_seen(X: Any, cell: Cell) -> tuple[Any, np.ndarray | None]:
     return X, lengths
 
 
-def fit_plan(plan: Plan, X: Array, Y: Array, usual: Array, detail: Detail) -> Fits:
-    """Fit each row of Y, with one X or an X each."""
-    return jax.vmap(functools.partial(_fit, plan, usual, detail), (_axis(X, 2), 0))(X, Y)
-
-
 def fit_oracles(
-    X: Array, Y: Array, beta: Array, lengths: Array, oracles: Any, how: Options, detail: Detail
-) -> Fits:
-    """As `fit_plan`, for the estimators that are told each replication's β."""
+    X: Array,
+    Y: Array,
+    beta: Array,
+    lengths: Array,
+    names: tuple[str, ...],
+    how: Options,
+    details: Any,
+) -> tuple[Solution, list[dict[str, Array]]]:
+    """As the runner's `launch`, for the yardsticks that are told each replication's β."""
 
-    def fit(X: Array, y: Array, beta: Array, lengths: Array) -> Fits:
-        told = [oracle.knowing(beta, lengths) for oracle in oracles]
-        return _fit(make_plan(told, Rows(X, y), how), np.full(len(told), -1), detail, X, y)
+    def fit(X: Array, y: Array, beta: Array, lengths: Array) -> Any:
+        told = [YARDSTICKS[name.lower()].knowing(beta, lengths) for name in names]
+        solution, bases = make_plan(told, Rows(X, y), how)(Rows(X, y), explained=bool(details))
+        return solution, [{name: getattr(base, name) for name in details} for base in bases]
 
     return jax.vmap(fit, (_axis(X, 2), 0, 0, _axis(lengths, 1)))(X, Y, beta, lengths)
+
+
+def as_fits(solution: Solution, bases: list[dict[str, Array]], usual: np.ndarray) -> Fits:
+    """What a launch found, with each base once."""
+    distinct = {id(base): base for base in bases if base}
+    places = [list(distinct).index(id(base)) for base in bases[: len(usual)] if base]
+    return Fits(solution, usual, list(distinct.values()), np.array(places, int))
 
 
 def fit_on_host(
@@ -102,35 +110,23 @@ def fit_on_host(
             coef[rows, column] = found[:, 1 - first :]
             troubles |= {entrant.name: trouble} if trouble else {}
     status = np.where(np.isnan(coef[..., -1]), Status.NON_FINITE, Status.OK).astype(np.int32)
-    one, each = np.full(status.shape, np.nan), np.broadcast_to(np.nan, coef.shape)
-    fits = Fits(coef, status, one, one, np.zeros(status.shape, bool), each, each, each)
-    return _cut(fits, task.detail), troubles
+    lacking: Any = np.full(status.shape, np.nan)
+    solution: Any = coef, lacking, lacking, lacking, status
+    return Fits(Solution(*solution), np.full(len(task.on_host), -1)), troubles
 
 
-def _fit(plan: Plan, usual: Any, detail: Detail, X: Array, y: Array) -> Fits:
-    solution, _ = plan(Rows(X, y))
-    k = solution.k.reshape(len(solution.k), -1).mean(axis=1)
-    own = k[: len(usual)]
-    fell_back = (usual >= 0) & ((own == 0) | (jnp.abs(own - k[usual]) <= _SAME_K * own))
-    fits = _cut(Fits(solution.coef, solution.status, k, solution.q, fell_back), detail)
-    return jax.tree.map(lambda x: x[: len(usual)], fits)
-
-
-def _cut(fits: Fits, detail: Detail) -> Fits:
-    return Fits(**{name: getattr(fits, name) for name in detail})
-
-
-def _with_usual_rules(ruled: list[Estimator], wanted: bool) -> tuple[list[Estimator], np.ndarray]:
-    """Add the rule that others fall back on, for each base. Give each one's place, or else -1."""
-    planned, usual = list(ruled), np.full(len(ruled), -1)
-    places = {repr(e.base): i for i, e in enumerate(ruled) if e.k is RME.k}
+def _usual_rules(ruled: list[Estimator], plan: Plan) -> tuple[list[Estimator], np.ndarray]:
+    """The rule that others fall back on, for each base that lacks it; and where each finds it."""
+    groups = [group for group, _, _ in plan.layout.places]
+    places = {groups[i]: i for i, estimator in enumerate(ruled) if estimator.k is RME.k}
+    added, usual = list[Estimator](), np.full(len(ruled), -1)
     for i, estimator in enumerate(ruled):
-        if wanted and callable(estimator.k) and estimator.k is not RME.k:
-            usual[i] = places.setdefault(repr(estimator.base), len(planned))
-            planned += [dataclasses.replace(RME, base=estimator.base)] * int(
-                usual[i] == len(planned)
-            )
-    return planned, usual
+        if callable(estimator.k) and estimator.k is not RME.k:
+            if groups[i] not in places:
+                places[groups[i]] = len(ruled) + len(added)
+                added.append(dataclasses.replace(RME, base=estimator.base))
+            usual[i] = places[groups[i]]
+    return added, usual
 
 
 def _plan(estimators: Sequence[Estimator], cell: Cell) -> Plan:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from statsmodels.regression.linear_model import OLS
 
 from jaxridge import Measure, simulate, solve_batch, sweep
 from jaxridge.study.measuring import summaries
@@ -51,6 +52,20 @@ def test_each_measure_follows_from_the_replications(measured):
         np.testing.assert_allclose(measured.differences("RME", name).mcse, gap, rtol=1e-6)
     np.testing.assert_allclose(table.median_se, np.median(np.sum(error**2, axis=2), 0), rtol=1e-7)
     np.testing.assert_allclose(table.median_k, np.median(fits.k, axis=0), rtol=1e-7)
+
+
+def test_intervals_and_tests_agree_with_statsmodels(design):
+    levels = {"rho": 0.5, "sigma": 3, "outliers": 0, "beta": [2, 0, 0, 1]}
+    one = dataclasses.replace(design, **levels, intercept=5, scaling="unit")
+    study = sweep(one, ["OLS", "oracle", "zero"], measures=["coverage", "size", "power"])
+    X, Y, (beta, *_) = simulate(one.cell())
+    fits = [OLS(y, np.column_stack([np.ones(20), X[0]])).fit() for y in Y]
+    low, high = np.array([fit.conf_int()[1:] for fit in fits]).transpose(2, 0, 1)
+    found = np.array([fit.pvalues[1:] < 0.05 for fit in fits])
+    expected = np.mean((low < beta) & (beta < high)), found[:, 1:3].mean(), found[:, ::3].mean()
+    ols, oracle, zero = study.table[["coverage", "size", "power"]].to_numpy()
+    np.testing.assert_allclose(ols, expected, rtol=1e-12)
+    assert oracle[1] < ols[1] and np.isnan(zero).all()
 
 
 def test_the_error_on_new_rows_has_its_closed_form(design):

@@ -18,6 +18,8 @@ import pandas as pd
 import pytest
 
 from jaxridge import Design, Estimator, LeastSquares, load_study, sweep
+from jaxridge.bases.losses import Loss
+from jaxridge.running import sizes
 from jaxridge.study import launches
 from jaxridge.study.storage import files
 
@@ -111,7 +113,7 @@ def test_a_study_grows_by_what_it_lacks_and_loses_nothing(design, tmp_path, monk
     grow(small, "OLS")
     assert grow(small, ["M", "OLS"])[1] == {(0.5, ("M",), 0)}
     large = dataclasses.replace(small, rho=[0.99, 0.5], replications=800)
-    monkeypatch.setattr(launches, "CPU_LAUNCH", launches.CPU_LAUNCH._replace(replications=400))
+    monkeypatch.setattr(sizes, "MOST_REPLICATIONS", 400)
     grown, work = grow(large, ["OLS", "M"])
     assert work == {
         (rho, ("OLS", "M"), start) for rho, start in ((0.5, 400), (0.99, 0), (0.99, 400))
@@ -201,6 +203,22 @@ def test_what_has_changed_is_refused_and_the_folder_left_as_it_was(design, tmp_p
     with pytest.raises(ValueError, match=r"rule that has since changed \(mine\)"):
         sweep(dataclasses.replace(design, rho=0.7), mine, out=tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_a_loss_redefined_under_its_name_is_new(design, tmp_path):
+    def estimator(softness):
+        class Cauchy(Loss):
+            def weight(self, u):
+                return 1 / (1 + (u / softness) ** 2)
+
+        return Estimator("mine", base=Cauchy())
+
+    spoilt = dataclasses.replace(design, rho=0.5, sigma=3, outliers=0.2)
+    robust = sweep(spoilt, estimator(2.0), out=tmp_path).table.mse[0]
+    ols = sweep(spoilt, "OLS").table.mse[0]
+    assert robust < sweep(spoilt, estimator(1e6)).table.mse[0] == pytest.approx(ols)
+    with pytest.raises(ValueError, match="rule that has since changed"):
+        sweep(spoilt, estimator(1e6), out=tmp_path)
 
 
 def test_a_changed_generator_is_refused_and_a_saved_one_loads(tmp_path):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxridge import Design, Estimator, External, LeastSquares, replay, simulate, solve_batch, sweep
+from jaxridge.running import disk, sizes
 from jaxridge.study import launches
 
 
@@ -83,9 +84,8 @@ def test_adding_levels_changes_no_other_cell(study):
 
 
 def test_launch_size_and_other_estimators_change_nothing(study, monkeypatch):
-    size = launches.LaunchSize(cells=4, replications=300, numbers=10**6)
-    monkeypatch.setattr(launches, "GPU_LAUNCH", size)
-    monkeypatch.setattr(launches, "on_gpu", lambda: True)
+    monkeypatch.setattr(sizes, "MOST_REPLICATIONS", 100)
+    monkeypatch.setattr(launches, "cells_in_launch", lambda: 4)
     table = sweep(study.design, ("M", "RR")).table
     pd.testing.assert_frame_equal(table, study.select(["M", "RR"]).table, rtol=1e-11, atol=0)
 
@@ -127,6 +127,19 @@ def test_a_rule_is_run_as_it_is_now(design):
     for setting["k"] in (1.0, 50.0):
         expected = np.sum((ridge_coef(X, y, setting["k"]) - beta) ** 2) / 400
         assert sweep(design, mine).table.mse[0] == pytest.approx(expected, rel=1e-10)
+
+
+def test_editing_a_rule_compiles_only_that_rule(design, monkeypatch):
+    def race(power):
+        mine = Estimator("mine", k=lambda c: c.variance**power, base=LeastSquares())
+        sweep(design, ["OLS", "HKB", mine], measures="mae")
+
+    race(0.25)
+    compiled = []
+    monkeypatch.setattr(disk, "save", lambda name, program: compiled.append(name) or program)
+    race(0.25)
+    race(0.75)
+    assert len(compiled) == 1
 
 
 def test_a_generator_of_ones_own():

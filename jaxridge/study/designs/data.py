@@ -22,6 +22,7 @@ from jaxridge.study.designs.predictors import (
     fresh_rows,
     predictors,
 )
+from jaxridge.study.designs.programs import compiled
 from jaxridge.study.designs.streams import Stream, fixed_settings, keys
 
 TEST_ROWS = 8  # in each replication; over all of them that is plenty
@@ -142,23 +143,29 @@ def _errors(cell: Cell, stream: Stream, span: Span, X: Any) -> Array:
     if callable(cell.errors):
         function = trace(functools.partial(own.own_errors, cell), random.key(0))
         divisor = cell.sigma if own.applies_sigma(cell) else 1.0
-        return _draw_own(function, divisor, cell.seed, stream.value, *span, cell.n, rows)
+        numbers = divisor, cell.seed, stream.value, span[0]
+        return _draw_own(function, *numbers, count=span[1], n=cell.n, rows=rows)
     law = laws.parse(cell.errors)
-    errors = _standard_errors(law.draw, law.numbers, cell.seed, stream.value, *span, rows)
+    errors = _standard_errors(law.draw, law.numbers, cell.seed, stream, span, rows)
     return errors * law.spread(X, *law.numbers) if law.spread else errors
 
 
-@functools.partial(jax.jit, static_argnames=("law", "count", "n"))
-def _draw_errors(
-    law: Callable[..., Array], numbers: Any, seed: int, stream: int, start: int, count: int, n: int
+@functools.lru_cache(maxsize=16)
+def _standard_errors(
+    law: Callable[..., Array], numbers: Any, seed: int, stream: Stream, span: Span, n: int
 ) -> Array:
-    return jax.vmap(lambda key: law(key, n, *numbers))(keys(seed, stream, n, start, count))
+    return _draw_errors(numbers, seed, stream.value, span[0], law=law.__name__, count=span[1], n=n)
 
 
-_standard_errors = functools.lru_cache(maxsize=16)(_draw_errors)
+@compiled
+def _draw_errors(
+    numbers: Any, seed: int, stream: int, start: int, law: str, count: int, n: int
+) -> Array:
+    each = keys(seed, stream, n, start, count)
+    return jax.vmap(lambda key: getattr(laws, law)(key, n, *numbers))(each)
 
 
-@functools.partial(jax.jit, static_argnames=("count", "n", "rows"))
+@compiled
 def _draw_own(
     law: Any, divisor: float, seed: int, stream: int, start: int, count: int, n: int, rows: int
 ) -> Array:
@@ -170,24 +177,20 @@ def _outliers(cell: Cell, span: Span) -> Any:
     last = np.arange(cell.n) >= cell.n - cell.outlier_rows
     if cell.placement == "last":
         return last
-    places = _standard_errors(_shuffled, (), cell.seed, Stream.PLACES.value, *span, cell.n)
+    places = _standard_errors(laws.shuffled, (), cell.seed, Stream.PLACES, span, cell.n)
     return last[np.asarray(places)]
-
-
-def _shuffled(key: Array, n: int) -> Array:
-    return random.permutation(key, n)
 
 
 def _gram(X: Array) -> Array:
     return X.mT @ X / X.shape[-2]
 
 
-@jax.jit
+@compiled
 def _moved(X: Array, outlier: Array, distance: Array) -> Array:
     return X + outlier[..., None] * (distance * X.std(axis=-2, ddof=1, keepdims=True))
 
 
-@jax.jit
+@compiled
 def _responses(
     X: Array, beta: Array, errors: Array, outlier: Array, numbers: Array
 ) -> tuple[Array, Array, Array]:
@@ -197,12 +200,13 @@ def _responses(
     return y, jnp.broadcast_to(beta, (len(y), X.shape[-1])), _gram(X)
 
 
-@jax.jit
+@compiled
 def _test_responses(X: Array, beta: Array, errors: Array, numbers: Array) -> Array:
-    return _responses(X, beta, errors, False, numbers)[0]
+    settings = _Settings(*numbers)
+    return _response(settings.intercept + jnp.matvec(X, beta), errors, False, settings)
 
 
-def _response(linear_predictor: Array, errors: Array, outlier: Array, settings: _Settings) -> Array:
+def _response(linear_predictor: Array, errors: Array, outlier: Any, settings: _Settings) -> Array:
     """The one step that knows how y is distributed about its linear predictor."""
     scale = settings.sigma + settings.inflation * outlier
     return linear_predictor + scale * errors + settings.shift * outlier

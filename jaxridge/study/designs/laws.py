@@ -42,6 +42,11 @@ def contaminated(key: Array, n: int, share: Array, scale: Array) -> Array:
     return normal(key, n) * jnp.where(random.uniform(_second(key, n), (n,)) < share, scale, 1)
 
 
+def shuffled(key: Array, n: int) -> Array:
+    """No errors, but the rows' numbers in a random order."""
+    return random.permutation(key, n)
+
+
 def unequal_spread(X: Array, ratio: float) -> Array:
     """Each row's scale: rising `ratio`-fold with its rank in the first column, mean square 1."""
     rank = jnp.argsort(jnp.argsort(X[..., 0]))

@@ -11,6 +11,7 @@ from jax import Array, random
 
 from jaxridge.engine.batching import one_at_a_time
 from jaxridge.study.designs.cell import OwnPredictors
+from jaxridge.study.designs.programs import compiled
 from jaxridge.study.designs.streams import Stream, keys
 
 Span = tuple[int, int]  # the first replication, and how many
@@ -46,9 +47,9 @@ def fresh_rows(model: Model, span: Span, rows: int) -> Any:
     """New rows for each replication, on the scale of its X. A user's own matrix stays as it is."""
     if isinstance(model.kind, OwnPredictors):
         return model.kind.values
-    normal = _test_normals(model.seed, Stream.TEST_PREDICTORS.value, *span, (rows, model.p + 1))
+    normal = _test_normals(model.seed, Stream.TEST_PREDICTORS, span, (rows, model.p + 1))
     *_, centre, spread = predictors(model, span)
-    return _rows_like(normal, model.rho, centre, spread, model.kind)
+    return _rows_like(normal, model.rho, centre, spread, kind=model.kind)
 
 
 def forget_predictors() -> None:
@@ -62,28 +63,32 @@ def forget_predictors() -> None:
 def _predictors(model: Model, span: Span | None) -> Predictors:
     seed, kind, n, p, rho, _ = model
     if span:
-        normal = _draw_normals(seed, Stream.PREDICTORS.value, *span, (n + 1, p + 1))
-        return _build_each(normal, rho, kind)
+        normal = _normals(seed, Stream.PREDICTORS, span, (n + 1, p + 1))
+        return _build_each(normal, rho, kind=kind)
     # So few numbers are not worth a compile, and NumPy promises this stream for good.
     shared = np.random.RandomState([*divmod(seed, 2**32), n, p]).normal(size=(n + 1, p + 1))
     return _build(shared, rho, kind)
 
 
-@functools.partial(jax.jit, static_argnames=("count", "shape"))
+def _normals(seed: int, stream: Stream, span: Span, shape: tuple[int, int]) -> Array:
+    return _draw_normals(seed, stream.value, span[0], count=span[1], shape=shape)
+
+
+@compiled
 def _draw_normals(seed: int, stream: int, start: int, count: int, shape: tuple[int, int]) -> Array:
     each = keys(seed, stream, math.prod(shape), start, count)
     return jax.vmap(lambda key: random.normal(key, shape))(each)
 
 
-_test_normals = functools.lru_cache(maxsize=2)(_draw_normals)
+_test_normals = functools.lru_cache(maxsize=2)(_normals)
 
 
-@functools.partial(jax.jit, static_argnames="kind")
+@compiled
 def _build_each(normal: Array, rho: Array, kind: str) -> Predictors:
     return jax.vmap(lambda one: _build(one, rho, kind))(normal)
 
 
-@functools.partial(jax.jit, static_argnames="kind")
+@compiled
 def _rows_like(normal: Array, rho: Array, centre: Array, spread: Array, kind: str) -> Array:
     return (_CORRELATE[kind](normal, rho) - centre[..., None, :]) / spread[..., None, :]
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.engine.linalg import total
+from jaxridge.engine.linalg import stored, total
 from jaxridge.study.designs.cell import label
 from jaxridge.study.designs.levels import KEY_COLUMNS, one_of
 from jaxridge.study.measuring.replication import Replication
@@ -86,7 +86,7 @@ def power(r: Replication) -> Array:
 
 
 def _share_rejected(r: Replication, null: Any, among: Array) -> Array:
-    excess = jnp.abs(r.coef - null) - _critical_value(r.dof) * r.std_error
+    excess = jnp.abs(r.coef - null) - stored(_critical_value(r.dof)[None]) * r.std_error
     return total(among * jnp.where(jnp.isnan(excess), jnp.nan, excess > 0)) / jnp.sum(among)
 
 

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.bases.status import Status, succeeded
+from jaxridge.bases.status import has_estimate, succeeded
+from jaxridge.engine.linalg import stored
 from jaxridge.engine.tracing import trace, trace_hash
+from jaxridge.estimators.shrink import Solution
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.measuring.measures import BUILT_IN, Measure
@@ -17,22 +19,19 @@ from jaxridge.study.measuring.replication import Replication, field_shapes
 from jaxridge.study.measuring.summaries import Totals
 
 _SHARED_RANK = {"X": 2, "X_test": 2, "gram": 2}  # at which these lack the axis of replications
+_IN_UNITS = ("coef", "base_coef", "std_error")
+_SAME_K = 1e-9
+
+BASE_DETAILS = ("coef", "covariance", "dof")
 
 
 class Fits(NamedTuple):
-    """Some estimators' fits to the columns as they saw them. Axes: replication, estimator.
+    """Some estimators' fits to the columns as they saw them."""
 
-    What no measure reads is None.
-    """
-
-    coef: Any
-    status: Any
-    k: Any = None
-    q: Any = None
-    fell_back: Any = None
-    base_coef: Any = None
-    std_error: Any = None
-    dof: Any = None
+    solution: Solution  # (replications, estimators, ...), and then any rules that they fall back on
+    usual: Any  # (estimators,) the place of that rule, or -1
+    bases: Sequence[Mapping[str, Array]] = ()  # the `BASE_DETAILS`, if a measure reads them
+    base_of: Any = None  # (estimators,) the place in `bases`
 
 
 class Meter(NamedTuple):
@@ -89,11 +88,13 @@ def measure_fits(
     `first`, and `lengths` is what its columns were divided by.
     """
     beta = data["beta"]
-    fits = jax.tree.map(
-        lambda *x: lax.dynamic_slice_in_dim(jnp.concatenate(x, axis=1), first, len(beta)), *parts
+    own = jax.tree.map(
+        lambda *x: lax.dynamic_slice_in_dim(jnp.concatenate(x, axis=1), first, len(beta)),
+        *(_fields(fits, beta.shape[1]) for fits in parts),
     )
-    own = _fields(fits, beta.shape[1], lengths)
-    has_estimate = (fits.status != Status.SINGULAR.value) & (fits.status != Status.NON_FINITE.value)
+    if lengths is not None:
+        own |= {name: own[name] / lengths[..., None, :] for name in _IN_UNITS}
+    estimated = has_estimate(own["status"])
     of_estimator = {name: 0 if name in own else None for name in (*own, *data)}
     of_replication = dict.fromkeys(of_estimator, 0) | {
         name: None for name, x in data.items() if name == "cell" or x.ndim == _SHARED_RANK.get(name)
@@ -103,14 +104,14 @@ def measure_fits(
         for axes in (of_estimator, of_replication):
             function = jax.vmap(function, ({name: axes[name] for name in reads},))
         values = function({name: (own | dict(data))[name] for name in reads})
-        return jnp.where(has_estimate, values, jnp.nan).T
+        return jnp.where(estimated, values, jnp.nan).T
 
     counted = (jnp.arange(len(beta)) < wanted)[:, None]
-    error = jnp.where(has_estimate[..., None], own["coef"] - beta[:, None], jnp.nan)
+    error = jnp.where(estimated[..., None], own["coef"] - beta[:, None], jnp.nan)
     totals = Totals(
-        failures=jnp.sum(counted & ~succeeded(fits.status), axis=0),
+        failures=jnp.sum(counted & ~succeeded(own["status"]), axis=0),
         error=jnp.sum(jnp.where(counted[..., None], error, 0), axis=0),
-        signal=jnp.full(fits.status.shape[1], jnp.sum(jnp.where(counted, beta**2, 0))),
+        signal=jnp.full(estimated.shape[1], jnp.sum(jnp.where(counted, beta**2, 0))),
     )
     # With the status, there is something to map over whatever else a measure reads.
     return [apply(_ignoring_extras(f, r), {"status": None, **r}) for f, r in meters], totals
@@ -120,13 +121,29 @@ def _ignoring_extras(function: Any, reads: Mapping[str, None]) -> Any:
     return lambda fields: function({name: fields[name] for name in reads})
 
 
-def _fields(fits: Fits, p: int, lengths: Array | None) -> dict[str, Array]:
-    """The fits as a `Replication` shows them: slopes in X's units, apart from the intercept."""
-    fields = {name: x for name, x in fits._asdict().items() if x is not None}
-    for name in fields.keys() & {"coef", "base_coef", "std_error", "dof"}:
-        fields[name] = fields[name][..., -p:]
-        if lengths is not None and name != "dof":
-            fields[name] /= lengths[..., None, :]
-    has_intercept = fits.coef.shape[-1] > p
-    intercept = fits.coef[..., 0] if has_intercept else jnp.zeros(fits.status.shape)
-    return fields | {"intercept": intercept}
+def _fields(fits: Fits, p: int) -> dict[str, Array]:
+    """The fits as a `Replication` shows them. The compiler drops what no measure reads."""
+    coef, k, q, _, status = (x[:, : len(fits.usual)] for x in fits.solution)
+    is_usual = jnp.abs(k - fits.solution.k[:, fits.usual]) <= _SAME_K * k
+
+    def of_base(read: Any, like: Array) -> Array:
+        if not fits.bases:
+            return jnp.full_like(like, jnp.nan)
+        each = [jnp.broadcast_to(read(base), like[:, 0].shape) for base in fits.bases]
+        return stored(jnp.stack(each, axis=1)[:, fits.base_of])
+
+    return {
+        "coef": coef[..., -p:],
+        "intercept": coef[..., 0] if coef.shape[-1] > p else jnp.zeros_like(k),
+        "k": k,
+        "q": q,
+        "status": status,
+        "fell_back": (fits.usual >= 0) & ((k == 0) | is_usual),
+        "base_coef": of_base(lambda base: base["coef"], coef)[..., -p:],
+        "std_error": of_base(_standard_errors, coef)[..., -p:],
+        "dof": of_base(lambda base: base["dof"], k),
+    }
+
+
+def _standard_errors(base: Mapping[str, Array]) -> Array:
+    return stored(jnp.sqrt(jnp.diagonal(base["covariance"], axis1=1, axis2=2)))

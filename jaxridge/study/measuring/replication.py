@@ -10,6 +10,7 @@ from jaxridge.spelling import suggestion
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.data import test_row_count
 
+OF_BASE = frozenset({"base_coef", "std_error", "dof"})
 OF_TEST = frozenset({"X_test", "y_test"})
 
 
@@ -19,9 +20,9 @@ class Replication:
     Attributes:
         coef, beta: The p estimated and true slopes, in the units of X.
         intercept: The estimated intercept, or 0 if none is fitted.
-        k, q, status: As in a `Solution`; of a k for each coordinate, the mean.
+        k, q, status: As in a `Solution`.
         fell_back: Whether a rule gave up its own k for 0, or for Hoerl, Kennard and Baldwin's.
-        base_coef, std_error, dof: The unshrunk fit's slopes, with their standard errors and
+        base_coef, std_error, dof: The unshrunk fit's slopes, their standard errors, and its
             degrees of freedom.
         X, y, gram: The data, and X'X / n.
         X_test, y_test: New rows from the same model, with no outliers added.
@@ -54,8 +55,8 @@ def field_shapes(cell: Cell) -> dict[str, Any]:
 
     n, p, rows = cell.n, cell.p, test_row_count(cell)
     return {
-        **dict.fromkeys(("coef", "beta", "base_coef", "std_error", "dof"), array(p)),
-        **dict.fromkeys(("intercept", "k", "q"), array()),
+        **dict.fromkeys(("coef", "beta", "base_coef", "std_error"), array(p)),
+        **dict.fromkeys(("intercept", "k", "q", "dof"), array()),
         "status": array(dtype="int32"),
         "fell_back": array(dtype=bool),
         "X": array(n, p),

@@ -88,6 +88,7 @@ class Mean:
         self.mean: Any = 0.0
         self.products: Any = 0.0  # about the mean
         self.size: Any = 0.0  # the sum of the absolute values
+        self.nonzero: Any = 0
 
     @np.errstate(all="ignore")
     def add(self, values: np.ndarray) -> None:
@@ -98,21 +99,26 @@ class Mean:
         between = np.outer(step, step) * self.count * share if self.count else 0
         self.products = self.products + _products(centred) + between
         self.size = self.size + np.abs(values).sum(axis=1)
+        self.nonzero = self.nonzero + np.count_nonzero(values, axis=1)
         self.mean, self.count = self.mean + step * share, self.count + count
 
     def figure(self) -> Figure:
         """The means so far."""
-        return figure_of_means(self.count, self.mean, self.products, self.size / self.count)
+        size, nonzero = self.size / self.count, self.nonzero / self.count
+        return figure_of_means(self.count, self.mean, self.products, size, nonzero)
 
 
 @np.errstate(all="ignore")
-def figure_of_means(count: int, mean: np.ndarray, products: np.ndarray, size: np.ndarray) -> Figure:
-    """From the means, the sums of products about them, and the mean absolute values."""
+def figure_of_means(
+    count: int, mean: np.ndarray, products: np.ndarray, size: np.ndarray, nonzero: Any = 1
+) -> Figure:
+    """From the sums of products about the means, the mean sizes, and the shares that are not 0."""
     covariance = _finite(products / (count * (count - 1) or np.nan))
     mcse = np.sqrt(np.maximum(np.diagonal(covariance), 0))
-    heavy = (mcse * count**0.5 > HEAVY_SPREAD * size) & (mcse > LARGE_ERROR * size)
-    is_share = np.isclose(np.diagonal(products) / count + mean**2, size, rtol=1e-9, atol=0)
-    return Figure(np.full(len(mean), count), _finite(mean), mcse, ~heavy | is_share, covariance)
+    mean_square = np.diagonal(products) / count + mean**2
+    # Among the values that are not 0, or any rate of rare events would count as heavy.
+    heavy = (mean_square * nonzero > (1 + HEAVY_SPREAD**2) * size**2) & (mcse > LARGE_ERROR * size)
+    return Figure(np.full(len(mean), count), _finite(mean), mcse, ~heavy, covariance)
 
 
 class Median:

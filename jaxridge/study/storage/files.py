@@ -14,6 +14,8 @@ from typing import BinaryIO
 import filelock
 import jax
 
+from jaxridge.running.workers import devices
+
 MANIFEST = "study.json"
 OUTPUTS = ("results.csv", "tables.md", "tables.tex")  # of `Study.write`
 RECORDS = "records.parquet"
@@ -34,7 +36,7 @@ def versions() -> dict[str, str]:
 
 def device_name() -> str:
     """The kind of device that this process computes on."""
-    return jax.local_devices()[0].device_kind
+    return devices()[0].device_kind
 
 
 def refuse_to_overwrite(folder: Path, *names: str) -> None:
