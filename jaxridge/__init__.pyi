@@ -2,6 +2,7 @@ from . import datasets as datasets
 from .analysis.bootstrap import Bootstrap as Bootstrap
 from .analysis.comparison import compare as compare
 from .analysis.fitting import fit as fit
+from .analysis.inference import Test as Test
 from .analysis.result import Fit as Fit
 from .bases.base import MFit as MFit
 from .bases.least_squares import LeastSquares as LeastSquares

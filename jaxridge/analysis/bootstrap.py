@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxridge.analysis.inference import require_level
 from jaxridge.analysis.inputs.frames import require_size
 from jaxridge.analysis.runs import Run
 from jaxridge.analysis.scaling import standardize_y
@@ -45,8 +46,7 @@ class Bootstrap:
         added. A "stability" interval holds that share of the shrunken refits: it shows how far
         the estimate moves with the noise, ignores its bias, and is no confidence interval.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level is a share between 0 and 1, such as 0.95, not {level}")
+        require_level(level)
         if kind not in ("confidence", "stability"):
             raise ValueError(f"kind is 'confidence' or 'stability', not {kind!r}")
         if (min(map(len, self._errors)) + 1) * (1 - level) < 1:

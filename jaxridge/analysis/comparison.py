@@ -1,5 +1,6 @@
-"""Comparing estimators on the user's data by robust cross-validation."""
+"""Comparing estimators and formulas on the user's data by robust cross-validation."""
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,8 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxridge.analysis.contrasts import INTERCEPT
 from jaxridge.analysis.observations import Observations, observe
-from jaxridge.analysis.runs import DEFAULT_ESTIMATOR
+from jaxridge.analysis.runs import DEFAULT_ESTIMATOR, suited
 from jaxridge.analysis.scaling import YScale
 from jaxridge.analysis.standardised import Standardised, standardise
 from jaxridge.bases.rows import Rows
@@ -39,43 +41,85 @@ def compare(
     """Rank estimators by their error on rows they were not fitted to, best first.
 
     X, y and the other options are those of `fit`. Each fold is standardised and shrunk afresh.
-    The table has a row for each estimator:
+    X may also be a list of formulas with one response, which are then ranked on the same rows and
+    folds. The table has a row for each estimator, or for each formula and estimator:
 
     - `cv_error`: the root mean square of the held-out errors, in y's units. Each error is capped,
       at one level for all the estimators, so that outliers do not decide the ranking.
     - `gap_se`: the standard error of the gap between this `cv_error` and the best.
     - `plug_in_mse`, `k` and `q`: of the fit to all rows, in standardised units; NaN if it failed.
     - `failed_folds`: fits that failed. Their rows count as errors at the cap.
+    - a column for each term: the coefficients of the fit to all rows, in the data's units.
     """
-    data, estimators = observe(X, y, **options), resolve(estimators)
-    if data.X.shape[1] == 0:
+    is_list = isinstance(X, list | tuple) and len(X) > 0 and all(isinstance(f, str) for f in X)
+    models = _on_shared_rows([observe(one, y, **options) for one in (X if is_list else [X])])
+    data, estimators = models[0], resolve(estimators)
+    if not any(model.X.shape[1] for model in models):
         raise ValueError("there are no predictors, and so no shrinkage to compare")
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
-    rows, shares, fold_of = _dealt(data.counts, folds, seed)
+    dealt = _dealt(data.counts, folds, seed)
+    errors, facts, coefficients = zip(
+        *(_cross_validate(model, estimators, dealt, y_scale) for model in models), strict=True
+    )
+    rows = dealt[0]
+    cv_error, gap_se = _capped_error(np.vstack(errors), data.y[rows], data.precisions[rows])
+    table = pd.DataFrame({"cv_error": cv_error, "gap_se": gap_se})
+    for parts in (facts, coefficients):
+        part = pd.concat(parts, ignore_index=True)
+        taken = {name: f"{name} (term)" for name in table.columns}
+        table = pd.concat([table, part.rename(columns=taken)], axis=1)
+    names = pd.Index([estimator.name for estimator in estimators], name="estimator")
+    index = pd.MultiIndex.from_product([pd.Index(X, name="formula"), names]) if is_list else names
+    return table.set_axis(index).sort_values("cv_error", kind="stable")
+
+
+def _on_shared_rows(models: list[Observations]) -> list[Observations]:
+    """Each model without the rows that any of them dropped."""
+    if not all(model.dropped.equals(models[0].dropped) for model in models):
+        dropped = models[0].dropped.append([model.dropped for model in models[1:]])
+        models = [_at(model, ~model.index.isin(dropped)) for model in models]
+    for model in models[1:]:
+        if not np.array_equal(model.y, models[0].y):
+            raise ValueError(
+                f"errors in {models[0].response} and in {model.response} cannot be compared: "
+                "give every formula the same response"
+            )
+    return models
+
+
+def _at(data: Observations, rows: np.ndarray) -> Observations:
+    by_row = ("X", "y", "counts", "precisions", "index", "offset")
+    return dataclasses.replace(data, **{name: getattr(data, name)[rows] for name in by_row})
+
+
+def _cross_validate(
+    data: Observations,
+    estimators: tuple[Estimator, ...],
+    dealt: tuple[np.ndarray, np.ndarray, np.ndarray],
+    y_scale: YScale,
+) -> tuple[np.ndarray, pd.DataFrame, pd.DataFrame]:
+    """For each estimator: its held-out errors, and the facts and coefficients of its whole fit."""
+    rows, shares, fold_of = dealt
     tests = (
         np.bincount(rows[fold_of == f], shares[fold_of == f], len(data.y))
         for f in range(fold_of.max() + 1)
     )
     training = [data.counts, *(np.maximum(data.counts - test, 0) for test in tests)]
-    fits = _fit_each(data, estimators, training, y_scale)
+    fits = _fit_each(data, tuple(suited(e, data) for e in estimators), training, y_scale)
     fitted = succeeded(fits.status)
+    whole, *by_fold = np.where(fitted[..., None], fits.coef, np.nan)
     errors = np.empty((len(estimators), len(rows)))
-    for fold, coef in enumerate(np.where(fitted[..., None], fits.coef, np.nan)[1:]):
+    for fold, coef in enumerate(by_fold):
         errors[:, fold_of == fold] = _errors(data, rows[fold_of == fold], coef)
-    cv_error, gap_se = _capped_error(errors, data.y[rows], data.precisions[rows])
-    table = pd.DataFrame(
-        {
-            "cv_error": cv_error,
-            "gap_se": gap_se,
-            "plug_in_mse": np.where(fitted[0], fits.mse[0], np.nan),
-            "k": np.where(fitted[0], fits.k[0], np.nan),
-            "q": np.where(fitted[0], fits.q[0], np.nan),
-            "failed_folds": np.sum(~fitted[1:], axis=0),
-        },
-        index=pd.Index([estimator.name for estimator in estimators], name="estimator"),
-    )
-    return table.sort_values("cv_error", kind="stable")
+    facts = {
+        "plug_in_mse": np.where(fitted[0], fits.mse[0], np.nan),
+        "k": np.where(fitted[0], fits.k[0], np.nan),
+        "q": np.where(fitted[0], fits.q[0], np.nan),
+        "failed_folds": np.sum(~fitted[1:], axis=0),
+    }
+    terms = pd.DataFrame(whole, columns=[INTERCEPT, *data.encoder.names])
+    return errors, pd.DataFrame(facts), terms.iloc[:, 1 - data.intercept :]
 
 
 def _dealt(counts: np.ndarray, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What explains a fit: collinearity, leverage, standard errors and the ridge trace."""
+"""What explains a fit: collinearity, leverage, closeness and the ridge trace."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from jaxridge.analysis.scaling import (
 )
 
 LOW_WEIGHT = 0.5  # a residual of about 2.6 scales, under Huber's loss and the bisquare alike
+OUTLYING = 0.25  # a weight: 5.4 scales under Huber's loss, and 3.3 under the bisquare
 HIGH_LEVERAGE = 2.0  # times the mean
 REMOTE = 1000  # robust spreads
 GAP = 30  # times as far out as the next row
@@ -28,6 +29,13 @@ class Geometry(NamedTuple):
     vif: np.ndarray
     leverage: np.ndarray
     spread: np.ndarray
+
+
+class Closeness(NamedTuple):
+    """How well the reported fit, shrinkage included, follows the data."""
+
+    r_squared: float
+    residual_scale: float
 
 
 def z_scored(run: Run) -> Columns:
@@ -99,10 +107,20 @@ def _stragglers(distances: np.ndarray) -> np.ndarray:
     return order[: gaps.max(initial=-1) + 1]
 
 
-def covariance(run: Run) -> np.ndarray:
-    """That of the base fit's intercept and slopes, in the user's units."""
-    to_units, spread = run.standardised.to_units, run.standardised.response.spread
-    return to_units(to_units(run.base.covariance).T) * spread**2
+def closeness(run: Run, residuals: np.ndarray, columns: Geometry) -> Closeness:
+    """Least squares' two figures for these residuals, over the rows that are no outliers."""
+    data, kept = run.data, run.base.weights >= OUTLYING
+    if not kept.any():
+        return Closeness(np.nan, np.nan)
+    weights, y = (data.counts * data.precisions)[kept], data.target[kept]
+    unit = run.standardised.response.spread[0]  # so that no square overflows
+    deviations = y - data.intercept * np.average(y, weights=weights)
+    left, whole = (weights @ (values / unit) ** 2 for values in (residuals[kept], deviations))
+    used = np.sum(columns.eigenvalues / (columns.eigenvalues + max(run.solution.k, 0)))
+    dof = data.counts[kept].sum() - data.intercept - used
+    return Closeness(
+        1 - left / whole if whole > 0 else np.nan, unit * np.sqrt(left / dof) if dof > 0 else np.nan
+    )
 
 
 def ridge_path(run: Run, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The result of `fit`."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,7 +10,11 @@ import pandas as pd
 
 from jaxridge.analysis import diagnostics
 from jaxridge.analysis.bootstrap import Bootstrap, bootstrap
+from jaxridge.analysis.cautions import cautions
+from jaxridge.analysis.contrasts import INTERCEPT, named_places
+from jaxridge.analysis.inference import LEVEL, Inference, Test, obstacle, require_level
 from jaxridge.analysis.observations import Observations
+from jaxridge.analysis.prediction import observation_bounds
 from jaxridge.analysis.runs import Run
 from jaxridge.analysis.summary import Summary, summarise
 from jaxridge.bases.status import Status
@@ -17,8 +22,6 @@ from jaxridge.spelling import listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-INTERCEPT = "(Intercept)"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,9 +63,7 @@ class Fit:
     @property
     def scale(self) -> float:
         """The scale of the base fit's residuals, for a row of inverse-variance weight 1."""
-        unit = self._run.standardised.response.spread[0]
-        precision = np.average(self._data.precisions, weights=self._data.counts)
-        return float(self._run.base.scale * unit * np.sqrt(precision))
+        return self._run.scale
 
     @property
     def status(self) -> Status:
@@ -89,17 +90,67 @@ class Fit:
         """The rows that were left out for a missing value."""
         return self._data.dropped
 
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """That of the unshrunk coefficients, intercept first; or else NaN, with a warning."""
+        if reason := obstacle(self._run):
+            warnings.warn(f"there is no covariance: {reason}", stacklevel=2)
+            return pd.DataFrame(np.nan, self._term_names, self._term_names)
+        values = self._inference.covariance[self._shown, self._shown]
+        return pd.DataFrame(values, self._term_names, self._term_names)
+
     def predict(self, new: Any) -> pd.Series:
         """The fitted line at new rows. Named columns are matched by name, others by position."""
-        encoder = self._data.encoder
-        frame = encoder.select(new)
-        return self._line(encoder.encode(frame), encoder.offset(frame), frame.index)
+        return self._line(*self._encoded(new))
+
+    def predict_interval(
+        self,
+        new: Any,
+        level: float = LEVEL,
+        kind: Literal["observation", "mean"] = "observation",
+        *,
+        inverse_variance_weights: Any = 1.0,
+    ) -> pd.DataFrame:
+        """`predicted`, with `lower` and `upper` bounds for a new "observation" or for its "mean".
+
+        The bounds are the unshrunk fit's, stretched to `predicted` if shrinkage has moved that
+        outside. They are NaN for a row whose mean the data do not determine. The weights are the
+        new rows' own: one number, or one for each row.
+        """
+        require_level(level)
+        if kind not in ("observation", "mean"):
+            raise ValueError(f"kind is 'observation' or 'mean', not {kind!r}")
+        X, offset, index = self._encoded(new)
+        precisions = np.asarray(inverse_variance_weights, float)
+        if precisions.shape not in ((), (len(X),)) or (precisions <= 0).any():
+            raise ValueError("inverse_variance_weights must be above 0: one, or one for each row")
+        means = self._inference.estimates(np.column_stack([np.ones(len(X)), X]))
+        if kind == "mean":
+            lower, upper = means.bounds(level)
+        else:
+            lower, upper = observation_bounds(self._inference.run, means, level, precisions)
+        predicted = self._line(X, offset, index).to_numpy()
+        table = {
+            "predicted": predicted,
+            "lower": np.minimum(offset + lower, predicted),
+            "upper": np.maximum(offset + upper, predicted),
+        }
+        return pd.DataFrame(table, index)
+
+    def test(self, terms: Any) -> Test:
+        """Whether a term, or each of a list, has no effect while the others stay in the model.
+
+        A term is all the columns of a factor, an interaction or a curve, or one coefficient.
+        """
+        places = named_places(self._data, terms)
+        return self._inference.test(places)
 
     def tidy(self, part: Literal["terms", "fit", "rows"] = "terms") -> pd.DataFrame:
         """A table of the "terms", of the whole "fit" in one row, or of the data's "rows".
 
-        - terms: `estimate`; the `unshrunk` base fit and its `std_error`; `vif`.
-        - fit: `k`, `q`, `scale`, `status`, `iterations`, `condition_number` and the like.
+        - terms: `estimate`; the `unshrunk` fit with its `std_error`, `p_value` and 95% `lower` and
+          `upper` bounds, or NaN where there is no honest figure; `vif`.
+        - fit: `k`, `q`, `r_squared`, `residual_scale`, `status`, `condition_number` and the like.
         - rows: `fitted`, `residual`, `weight`, `leverage`, `down_weighted`, `high_leverage`.
         """
         tables = {"terms": self._terms, "fit": self._overall, "rows": self._rows}
@@ -109,9 +160,11 @@ class Fit:
 
     def summary(self, intervals: pd.DataFrame | None = None) -> Summary:
         """The fit as text, which a notebook shows as tables; with any `bootstrap().intervals()`."""
-        terms, notes = self._terms(), [f"Note: {caution}." for caution in self.cautions]
+        terms, notes = self._terms(), [self._provenance]
+        notes += [f"Note: {caution}." for caution in self.cautions]
         if intervals is not None:
-            terms = terms.join(intervals[["lower", "upper"]])
+            terms = terms.assign(lower=intervals.lower, upper=intervals.upper)
+            notes.insert(1, "The lower and upper bounds are the bootstrap's.")
         if diagnostics.is_saturated(self._run):
             notes.append(
                 "With so few rows the fit can pass through nearly all of them, so the scale says "
@@ -143,42 +196,22 @@ class Fit:
     def plot_coefficients(
         self, intervals: pd.DataFrame | None = None, ax: "Axes | None" = None
     ) -> "Axes":
-        """The slopes with intervals: by default those of `bootstrap().intervals()`."""
+        """The slopes with intervals: those of `tidy()`, or of a `bootstrap().intervals()`."""
         from jaxridge.analysis import plots
 
         if self.coef.empty:
             raise ValueError("there are no slopes to plot")
-        intervals = self.bootstrap().intervals() if intervals is None else intervals
-        slopes = intervals.iloc[int(self._data.intercept) :]
+        if intervals is None and (reason := obstacle(self._run)):
+            raise ValueError(f"there are no intervals to plot: {reason}")
+        intervals = self._terms() if intervals is None else intervals
+        slopes = intervals[["estimate", "lower", "upper"]].iloc[int(self._data.intercept) :]
         table = slopes.mul(self._geometry.spread, axis=0)
         return plots.coefficients(table, self._data.response, ax)
 
     @cached_property
     def cautions(self) -> list[str]:
         """What `fit` warned of."""
-        names, found = self._data.encoder.names, []
-        constant, dependent = diagnostics.redundant_columns(self._run)
-        for row, column in diagnostics.remote_cells(self._run):
-            found.append(
-                f"row {self._data.index[row]}, column {names[column]!r} is so far from the other "
-                "rows that it steers the fit; check that it is real"
-            )
-        if empty := [term for term, at in self._data.encoder.terms.items() if not at]:
-            found.append(f"a factor with one level is constant, and is left out: {listed(empty)}")
-        if constant.any():
-            found.append(f"constant columns get the slope 0: {listed(names[constant])}")
-        if dependent.any():
-            found.append(
-                f"the columns {listed(names[dependent])} are linearly dependent, so their "
-                "slopes are the minimum-norm ones and mean nothing singly"
-            )
-        if self.status == Status.EXACT_FIT and self.weights.min() < diagnostics.LOW_WEIGHT:
-            ignored = self.weights < diagnostics.LOW_WEIGHT
-            found.append(
-                f"{(~ignored).sum()} of {len(ignored)} rows lie exactly on the fit, which leaves "
-                f"no spread to judge the others by, so it ignores {listed(ignored.index[ignored])}"
-            )
-        return found
+        return cautions(self._run)
 
     def __repr__(self) -> str:
         n, p = self._data.X.shape
@@ -196,11 +229,39 @@ class Fit:
     def _geometry(self) -> diagnostics.Geometry:
         return diagnostics.geometry(self._run)
 
+    @cached_property
+    def _inference(self) -> Inference:
+        unshrunk, reason = self._run.unshrunk, obstacle(self._run)
+        if unshrunk is None or reason:
+            raise ValueError(f"there is no honest test or interval: {reason}")
+        return Inference(unshrunk)
+
+    @property
+    def _provenance(self) -> str:
+        if reason := obstacle(self._run):
+            return f"There are no standard errors, p-values or intervals: {reason}."
+        if self._run.unshrunk is self._run and not self._run.estimator.shrinks:
+            return "Nothing is shrunk, so every figure belongs to the one fit."
+        return (
+            "The estimates, R-squared and residual scale are the shrunken fit's; the standard "
+            "errors, p-values and intervals are the unshrunk fit's."
+        )
+
+    @property
+    def _shown(self) -> slice:
+        """The places of the terms among the intercept and the slopes."""
+        return slice(1 - self._data.intercept, None)
+
     @property
     def _term_names(self) -> pd.Index:
         return pd.Index(
             [INTERCEPT] * self._data.intercept + [*self._data.encoder.names], name="term"
         )
+
+    def _encoded(self, new: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
+        encoder = self._data.encoder
+        frame = encoder.select(new)
+        return encoder.encode(frame), encoder.offset(frame), frame.index
 
     def _line(self, X: np.ndarray, offset: np.ndarray, index: pd.Index) -> pd.Series:
         return pd.Series(
@@ -208,14 +269,18 @@ class Fit:
         )
 
     def _terms(self) -> pd.DataFrame:
-        base, absent = self._run.unshrunk, np.full_like(self._estimates, np.nan)
+        base = self._run.unshrunk
+        inferred: list[Any] = [np.nan] * 4
+        if obstacle(self._run) is None:
+            found = self._inference.estimates(np.eye(len(self._estimates)))
+            inferred = [found.std_error, found.p_value, *found.bounds()]
         table = {
             "estimate": self._estimates,
-            "unshrunk": base.standardised.restore(base.base.coef) if base else absent,
-            "std_error": np.sqrt(np.diag(diagnostics.covariance(base))) if base else absent,
+            "unshrunk": base.standardised.restore(base.base.coef) if base else np.nan,
+            **dict(zip(("std_error", "p_value", "lower", "upper"), inferred, strict=True)),
             "vif": np.append(np.nan, self._geometry.vif),
         }
-        return pd.DataFrame(table).iloc[1 - self._data.intercept :].set_axis(self._term_names)
+        return pd.DataFrame(table).iloc[self._shown].set_axis(self._term_names)
 
     def _overall(self) -> pd.DataFrame:
         facts = {
@@ -227,6 +292,7 @@ class Fit:
             "q": self.q,
             "plug_in_mse": self.mse,
             "scale": self.scale,
+            **diagnostics.closeness(self._run, self.residuals.to_numpy(), self._geometry)._asdict(),
             "status": self.status.name,
             "iterations": int(self._run.base.iterations),
             "condition_number": self._geometry.condition_number,

@@ -44,6 +44,12 @@ class Run:
         """The residuals of the base fit, scaled like the standardised rows."""
         return self.standardised.response.values - self.standardised.design @ self.base.coef
 
+    @property
+    def scale(self) -> float:
+        """That of the base fit's residuals in y's units, for a row of inverse-variance weight 1."""
+        precision = np.average(self.data.precisions, weights=self.data.counts)
+        return float(self.base.scale * self.standardised.response.spread[0] * np.sqrt(precision))
+
     @cached_property
     def unshrunk(self) -> "Run | None":
         """The run whose base has no penalty: this one, another, or None if there is no such fit."""
@@ -60,6 +66,13 @@ class Run:
             return None
 
 
+def suited(estimator: Estimator, data: Observations) -> Estimator:
+    """The estimator, or without predictors its base alone: an intercept is never shrunk."""
+    if data.X.shape[1]:
+        return estimator
+    return Estimator(estimator.name, base=estimator.base.unshrunk() or Huber())
+
+
 def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
     """Run an estimator, or the default for None. A failure raises ValueError with its cause."""
     if choice is None:
@@ -67,8 +80,8 @@ def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
     estimator, *others = resolve(choice)
     if others:
         raise ValueError("fit takes one estimator; `compare` takes several")
-    if data.X.shape[1] == 0:  # an intercept is never shrunk
-        choice = estimator = Estimator(estimator.name, base=estimator.base.unshrunk() or Huber())
+    if data.X.shape[1] == 0:
+        choice = estimator = suited(estimator, data)
     base = estimator.base
     standardised = standardise(data, data.counts, y_scale, base.sees_columns)
     fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]

@@ -8,7 +8,7 @@ from jaxridge.analysis.diagnostics import LOW_WEIGHT
 from jaxridge.spelling import listed
 
 _MOST_TERMS = 60
-_HEADINGS = {"std_error": "its std. error", "vif": "VIF"}
+_HEADINGS = {"std_error": "its std. error", "p_value": "p-value", "vif": "VIF"}
 
 
 class Summary(str):
@@ -28,6 +28,7 @@ def summarise(terms: pd.DataFrame, fit: pd.Series, rows: pd.DataFrame, notes: li
     title = f"{fit.estimator} fit of {fit.response}: n = {fit.rows:,}, p = {fit.predictors:,}"
     table = terms.dropna(axis=1, how="all").rename(columns=_HEADINGS).rename_axis(None)
     layout = {"float_format": "{:.5g}".format, "na_rep": "", "max_rows": _MOST_TERMS}
+    layout["formatters"] = {"p-value": "{:.2g}".format}
     facts = _facts(fit, rows)
     width = max(map(len, facts))
     lines = [f"{name:<{width}}  {value}" for name, value in facts.items()]
@@ -51,7 +52,8 @@ def _facts(fit: pd.Series, rows: pd.DataFrame) -> dict[str, str]:
     remote = rows.leverage[rows.high_leverage].sort_values(ascending=False, kind="stable")
     return {
         "Shrinkage": f"k = {fit.k:.4g}, q = {fit.q:.4g} (standardised units)",
-        "Residual scale": f"{fit.scale:.5g}",
+        "Robust R-squared": f"{fit.r_squared:.4f}",
+        "Residual scale": f"{fit.residual_scale:.5g}",
         "Convergence": f"{fit.status}, after {fit.iterations} steps",
         "Condition number": f"{fit.condition_number:.6g} (largest / smallest eigenvalue)",
         f"Rows of weight < {LOW_WEIGHT}": _flagged(light),

@@ -1,6 +1,8 @@
 """The command that fits a file."""
 
+import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,7 +37,13 @@ def fit(
         str | None, _option("Each row's precision.", metavar="COLUMN")
     ] = None,
     drop_missing: Annotated[bool, _option("Leave out incomplete rows.", "--drop-missing")] = False,
-    intervals: Annotated[bool, _option("Add 95% bootstrap intervals.", "--intervals")] = False,
+    intervals: Annotated[
+        bool, _option("Take the terms' 95% intervals from a bootstrap.", "--intervals")
+    ] = False,
+    predict: Annotated[
+        Path | None,
+        _option("Print CSV of predictions and 95% intervals for its rows.", metavar="NEW_FILE"),
+    ] = None,
     as_json: Annotated[bool, _option("Print JSON instead of the summary.", "--json")] = False,
     plots: Annotated[Path | None, _option("A folder to save the plots in.", metavar="DIR")] = None,
     sep: Annotated[str | None, _option(r"The character between fields, or \t.")] = None,
@@ -50,11 +58,16 @@ def fit(
     """
     if (response is None) == (formula is None):
         raise ValueError("give either --response COLUMN or --formula 'y ~ a + b'")
+    if predict is not None and as_json:
+        raise ValueError("--predict prints CSV and --json prints the fit: give one of them")
     from jaxridge.cli import selection
     from jaxridge.files.tables import Layout, read_table
 
     layout = Layout("\t" if sep == r"\t" else sep, decimal, header_row, sheet, encoding)
     table = read_table(file, layout)
+    # Another file is likely to share the marks and the encoding, but not the title or the sheets.
+    alike = layout if predict == file else replace(layout, header_row=None, sheet=None)
+    new = None if predict is None else read_table(predict, alike)
     table = table.drop(columns=[selection.find_column(table, name) for name in exclude or []])
     named = {
         "y": response,
@@ -73,9 +86,28 @@ def fit(
 
     model = fitting.fit(**roles, estimator=estimator, missing="drop" if drop_missing else "raise")
     bounds = model.bootstrap().intervals() if intervals else None
-    print(_json(model, bounds) if as_json else model.summary(bounds))
+    if new is None:
+        print(_json(model, bounds) if as_json else model.summary(bounds))
+    else:
+        known = roles["X" if formula is None else "data"].columns
+        _print_predictions(model, selection.spelt_like(known, new), inverse_variance_weights)
     if plots is not None:
         _save_plots(model, bounds, plots)
+
+
+def _print_predictions(model: "Fit", new: "pd.DataFrame", weights: str | None) -> None:
+    """A line for each row of the file, with empty bounds where there are no honest ones."""
+    from jaxridge.cli.selection import find_column
+
+    table = (
+        model.predict(new).to_frame("predicted").reindex(columns=["predicted", "lower", "upper"])
+    )
+    try:
+        precisions = 1.0 if weights is None else new[find_column(new, weights)]
+        table = model.predict_interval(new, inverse_variance_weights=precisions)
+    except ValueError as error:
+        warnings.warn(f"the bounds are left empty: {error}", stacklevel=1)
+    table.to_csv(sys.stdout, index=False, lineterminator="\n")
 
 
 def _json(model: "Fit", bounds: "pd.DataFrame | None") -> str:
@@ -86,7 +118,7 @@ def _json(model: "Fit", bounds: "pd.DataFrame | None") -> str:
         return values.astype(object).where(values.notna() & ~values.isin([float("inf")]), None)
 
     terms, rows = model.tidy(), model.tidy("rows")
-    terms = terms if bounds is None else terms.join(bounds[["lower", "upper"]])
+    terms = terms if bounds is None else terms.assign(lower=bounds.lower, upper=bounds.upper)
     report = {
         "coef": model.coef.to_dict(),
         "intercept": model.intercept,

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
@@ -28,8 +28,14 @@ def spelt_as_in(formula: str, table: pd.DataFrame, keep: Collection[str]) -> pd.
     """The table with its columns, other than `keep`, renamed to a formula's spelling."""
     from jaxridge.analysis.inputs.formulas import mentioned  # formulaic is slow to import
 
-    typed = mentioned(formula)
-    spelling = {find_column(table, name): name for name in typed if _matches(table, name)}
+    return spelt_like(mentioned(formula), table, keep)
+
+
+def spelt_like(
+    names: Iterable[str], table: pd.DataFrame, keep: Collection[str] = ()
+) -> pd.DataFrame:
+    """The table with its columns, other than `keep`, renamed to the names that they match."""
+    spelling = {find_column(table, name): name for name in names if _matches(table, name)}
     return table.rename(columns={old: new for old, new in spelling.items() if old not in keep})
 
 

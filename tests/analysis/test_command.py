@@ -130,3 +130,16 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[files\]"'):
         require("openpyxl", "files")
+
+
+def test_predictions_for_another_file_are_csv(run, tmp_path):
+    new = FRAME.drop(columns="y").iloc[:3, ::-1].rename(columns=str.upper).assign(note="new")
+    new.to_csv(tmp_path / "new.csv", index=False)
+    options = "--response", "y", "--predict", str(tmp_path / "new.csv"), "--estimator"
+    status, out, err = run(csv(), *options, "M")
+    assert (status, err, out.splitlines()[0]) == (0, "", "predicted,lower,upper")
+    expected = fit(FRAME, "y", "M").predict_interval(FRAME[:3]).to_numpy()
+    assert np.loadtxt(out.splitlines()[1:], delimiter=",") == pytest.approx(expected)
+    status, out, err = run(csv(), *options, "penalised")
+    assert (status, out.count(",,\n")) == (0, 3)
+    assert "no unshrunk fit" in err

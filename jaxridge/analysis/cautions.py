@@ -1,0 +1,33 @@
+"""What `fit` warns of."""
+
+from jaxridge.analysis import diagnostics
+from jaxridge.analysis.runs import Run
+from jaxridge.bases.status import Status
+from jaxridge.spelling import listed
+
+
+def cautions(run: Run) -> list[str]:
+    """A line for each thing about the data that the user should check."""
+    data, names, found = run.data, run.data.encoder.names, []
+    constant, dependent = diagnostics.redundant_columns(run)
+    for row, column in diagnostics.remote_cells(run):
+        found.append(
+            f"row {data.index[row]}, column {names[column]!r} is so far from the other "
+            "rows that it steers the fit; check that it is real"
+        )
+    if empty := [term for term, at in data.encoder.terms.items() if not at]:
+        found.append(f"a factor with one level is constant, and is left out: {listed(empty)}")
+    if constant.any():
+        found.append(f"constant columns get the slope 0: {listed(names[constant])}")
+    if dependent.any():
+        found.append(
+            f"the columns {listed(names[dependent])} are linearly dependent, so their "
+            "slopes are the minimum-norm ones and mean nothing singly"
+        )
+    if run.solution.status == Status.EXACT_FIT and run.base.weights.min() < diagnostics.LOW_WEIGHT:
+        ignored = run.base.weights < diagnostics.LOW_WEIGHT
+        found.append(
+            f"{(~ignored).sum()} of {len(ignored)} rows lie exactly on the fit, which leaves "
+            f"no spread to judge the others by, so it ignores {listed(data.index[ignored])}"
+        )
+    return found

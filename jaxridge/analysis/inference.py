@@ -1,0 +1,126 @@
+"""Standard errors, tests and intervals, from an unshrunk fit's `coef`, `covariance` and `dof`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxridge.analysis.contrasts import determined_among, is_determined
+from jaxridge.analysis.runs import Run
+from jaxridge.bases.status import Status
+
+LEVEL = 0.95
+
+
+class Test(NamedTuple):
+    """An F test that coefficients are all zero, on `df` and `residual_df` degrees of freedom."""
+
+    statistic: float
+    df: int
+    residual_df: float
+    p_value: float
+
+
+class Estimates(NamedTuple):
+    """Of contrasts, in y's units. `dof` is NaN for one that the data do not determine."""
+
+    value: np.ndarray
+    std_error: np.ndarray
+    dof: np.ndarray
+
+    @property
+    def p_value(self) -> np.ndarray:
+        """Two-sided, for the value 0."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return _upper_tail((self.value / self.std_error) ** 2, 1, self.dof)
+
+    def bounds(self, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray]:
+        """Those of Student's interval."""
+        reach = critical_value(self.dof, level) * self.std_error
+        return self.value - reach, self.value + reach
+
+
+def obstacle(run: Run) -> str | None:
+    """Why the run has no honest standard errors, if it has none."""
+    n, p = run.data.counts.sum(), run.data.X.shape[1] + run.data.intercept
+    unshrunk = run.unshrunk
+    if unshrunk is not None and unshrunk.base.status == Status.EXACT_FIT:
+        return "the fit is exact, so nothing tells the size of the errors"
+    if unshrunk is not None and np.isfinite(unshrunk.base.covariance).all():
+        return None
+    if n <= p:
+        return f"{n:g} rows are too few for an unshrunk fit of {p} coefficients"
+    if run.estimator.base.unshrunk() is None:
+        return f"the {run.estimator.name} fit has a penalty inside, and no unshrunk fit"
+    return "the rows that count do not determine an unshrunk fit"
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What a run without a penalty says of contrasts. The core's units keep the most digits."""
+
+    run: Run
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """That of the intercept and the slopes."""
+        root = self._to_core @ self._root * self._unit
+        return root @ root.T
+
+    def estimates(self, contrasts: np.ndarray) -> Estimates:
+        """Each contrast's value, standard error and degrees of freedom."""
+        core, response = contrasts @ self._to_core, self.run.standardised.response
+        value = core @ self.run.base.coef * self._unit + contrasts[:, 0] * response.centre
+        std_error = np.linalg.norm(core @ self._root, axis=1) * self._unit
+        dof = np.where(is_determined(self.run, contrasts), self.run.base.dof, np.nan)
+        return Estimates(value, std_error, dof)
+
+    def test(self, places: np.ndarray) -> Test:
+        """Wald's test that the coefficients in these places of a contrast are zero."""
+        contrasts = determined_among(self.run, places)
+        if not len(contrasts):
+            raise ValueError(
+                "there is nothing to test: these columns are constant, or combinations of others"
+            )
+        r = np.linalg.qr((contrasts @ self._to_core @ self._root).T).R
+        whitened = np.linalg.solve(r.T, self.estimates(contrasts).value / self._unit)
+        df, dof = len(contrasts), float(self.run.base.dof)
+        statistic = float(whitened @ whitened / df)
+        return Test(statistic, df, dof, float(_upper_tail(statistic, df, dof)))
+
+    @property
+    def _unit(self) -> float:
+        return float(self.run.standardised.response.spread[0])
+
+    @cached_property
+    def _to_core(self) -> np.ndarray:
+        """The matrix that turns contrasts into weights on the core's coefficients."""
+        return self.run.standardised.to_units(np.eye(len(self.run.base.coef))).T
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        """L, where LL' is the covariance of the core's coefficients."""
+        covariance = self.run.base.covariance
+        sizes = np.sqrt(np.diag(covariance))
+        values, vectors = np.linalg.eigh(covariance / sizes / sizes[:, None])
+        return sizes[:, None] * vectors * np.sqrt(np.maximum(values, np.finfo(float).eps))
+
+
+def require_level(level: float) -> None:
+    """Refuse a level such as 95."""
+    if not 0 < level < 1:
+        raise ValueError(f"level is a share between 0 and 1, such as 0.95, not {level}")
+
+
+def critical_value(dof: np.ndarray | float, level: float) -> np.ndarray:
+    """Student's two-sided one."""
+    from scipy.special import stdtrit  # slow to import
+
+    return -stdtrit(dof, (1 - level) / 2)
+
+
+def _upper_tail(statistic: np.ndarray | float, df: int, dof: np.ndarray | float) -> np.ndarray:
+    from scipy.special import chdtrc, fdtrc
+
+    return np.where(np.isinf(dof), chdtrc(df, df * statistic), fdtrc(df, dof, statistic))
