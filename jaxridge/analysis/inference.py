@@ -45,8 +45,8 @@ def obstacle(run: Run) -> str | None:
     """Why the run has no honest standard errors, if it has none."""
     n, p = run.data.counts.sum(), run.data.X.shape[1] + run.data.intercept
     unshrunk = run.unshrunk
-    if unshrunk is not None and unshrunk.base.status == Status.EXACT_FIT:
-        return "the fit is exact, so nothing tells the size of the errors"
+    if unshrunk is not None and Inference(unshrunk).is_exact and unshrunk.base.weights.min() < 0.5:
+        return "most rows lie exactly on the fit, so nothing tells the size of the errors"
     if unshrunk is not None and np.isfinite(unshrunk.base.covariance).all():
         return None
     if n <= p:
@@ -61,6 +61,11 @@ class Inference:
     """What a run without a penalty says of contrasts. The core's units keep the most digits."""
 
     run: Run
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the errors are mere rounding, against which nothing can be tested."""
+        return self.run.base.status == Status.EXACT_FIT
 
     @property
     def covariance(self) -> np.ndarray:
@@ -78,6 +83,8 @@ class Inference:
 
     def test(self, places: np.ndarray) -> Test:
         """Wald's test that the coefficients in these places of a contrast are zero."""
+        if self.is_exact:
+            raise ValueError("an exact fit has no errors to test against")
         contrasts = determined_among(self.run, places)
         if not len(contrasts):
             raise ValueError(
@@ -102,7 +109,7 @@ class Inference:
     def _root(self) -> np.ndarray:
         """L, where LL' is the covariance of the core's coefficients."""
         covariance = self.run.base.covariance
-        sizes = np.sqrt(np.diag(covariance))
+        sizes = np.sqrt(np.maximum(np.diag(covariance), np.finfo(float).tiny))
         values, vectors = np.linalg.eigh(covariance / sizes / sizes[:, None])
         return sizes[:, None] * vectors * np.sqrt(np.maximum(values, np.finfo(float).eps))
 

@@ -273,7 +273,8 @@ class Fit:
         inferred: list[Any] = [np.nan] * 4
         if obstacle(self._run) is None:
             found = self._inference.estimates(np.eye(len(self._estimates)))
-            inferred = [found.std_error, found.p_value, *found.bounds()]
+            p_value = np.nan if self._inference.is_exact else found.p_value
+            inferred = [found.std_error, p_value, *found.bounds()]
         table = {
             "estimate": self._estimates,
             "unshrunk": base.standardised.restore(base.base.coef) if base else np.nan,
