@@ -52,13 +52,17 @@ def _facts(fit: pd.Series, rows: pd.DataFrame) -> dict[str, str]:
     remote = rows.leverage[rows.high_leverage].sort_values(ascending=False, kind="stable")
     return {
         "Shrinkage": f"k = {fit.k:.4g}, q = {fit.q:.4g} (standardised units)",
-        "Robust R-squared": f"{fit.r_squared:.4f}",
-        "Residual scale": f"{fit.residual_scale:.5g}",
+        "Robust R-squared": _figure(fit.r_squared, ".4f"),
+        "Residual scale": _figure(fit.residual_scale, ".5g"),
         "Convergence": f"{fit.status}, after {fit.iterations} steps",
         "Condition number": f"{fit.condition_number:.6g} (largest / smallest eigenvalue)",
         f"Rows of weight < {LOW_WEIGHT}": _flagged(light),
         "High-leverage rows": _flagged(remote),
     }
+
+
+def _figure(value: float, style: str) -> str:
+    return "undefined" if pd.isna(value) else format(value, style)
 
 
 def _flagged(values: pd.Series) -> str:
