@@ -76,8 +76,9 @@ def _normals(seed: int, stream: Stream, span: Span, shape: tuple[int, int]) -> A
 
 @compiled
 def _draw_normals(seed: int, stream: int, start: int, count: int, shape: tuple[int, int]) -> Array:
-    each = keys(seed, stream, math.prod(shape), start, count)
-    return jax.vmap(lambda key: random.normal(key, shape))(each)
+    size = math.prod(shape)  # the same numbers as in the shape itself, and quicker to compile
+    flat = jax.vmap(lambda key: random.normal(key, (size,)))(keys(seed, stream, size, start, count))
+    return flat.reshape(count, *shape)
 
 
 _test_normals = functools.lru_cache(maxsize=2)(_normals)
