@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxridge.analysis.contrasts import INTERCEPT
+from jaxridge.analysis.externals import fit_external, rivals
 from jaxridge.analysis.observations import Observations, observe
 from jaxridge.analysis.runs import DEFAULT_ESTIMATOR, suited
 from jaxridge.analysis.scaling import YScale
@@ -18,8 +19,8 @@ from jaxridge.analysis.standardised import Standardised, standardise
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD
 from jaxridge.bases.status import succeeded
-from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.estimator import Estimator
+from jaxridge.estimators.external import External
 from jaxridge.running.batch import run
 
 USUAL_RIVALS = ("OLS", "RR", "M", "MTPM1", DEFAULT_ESTIMATOR)
@@ -53,7 +54,7 @@ def compare(
     """
     is_list = isinstance(X, list | tuple) and len(X) > 0 and all(isinstance(f, str) for f in X)
     models = _on_shared_rows([observe(one, y, **options) for one in (X if is_list else [X])])
-    data, estimators = models[0], resolve(estimators)
+    data, estimators = models[0], rivals(estimators)
     if not any(model.X.shape[1] for model in models):
         raise ValueError("there are no predictors, and so no shrinkage to compare")
     if folds < 2:
@@ -95,7 +96,7 @@ def _at(data: Observations, rows: np.ndarray) -> Observations:
 
 def _cross_validate(
     data: Observations,
-    estimators: tuple[Estimator, ...],
+    estimators: tuple[Estimator | External, ...],
     dealt: tuple[np.ndarray, np.ndarray, np.ndarray],
     y_scale: YScale,
 ) -> tuple[np.ndarray, pd.DataFrame, pd.DataFrame]:
@@ -106,7 +107,7 @@ def _cross_validate(
         for f in range(fold_of.max() + 1)
     )
     training = [data.counts, *(np.maximum(data.counts - test, 0) for test in tests)]
-    fits = _fit_each(data, tuple(suited(e, data) for e in estimators), training, y_scale)
+    fits = _fit_each(data, estimators, training, y_scale)
     fitted = succeeded(fits.status)
     whole, *by_fold = np.where(fitted[..., None], fits.coef, np.nan)
     errors = np.empty((len(estimators), len(rows)))
@@ -134,23 +135,28 @@ def _dealt(counts: np.ndarray, folds: int, seed: int) -> tuple[np.ndarray, np.nd
 
 def _fit_each(
     data: Observations,
-    estimators: tuple[Estimator, ...],
+    estimators: tuple[Estimator | External, ...],
     training: list[np.ndarray],
     y_scale: YScale,
 ) -> Any:
     """A `Solution` by set of row weights and estimator, with `coef` in the user's units."""
     found: dict[tuple[int, int], Any] = {}
-    for as_they_are in {estimator.base.sees_columns for estimator in estimators}:
-        columns = [i for i, e in enumerate(estimators) if e.base.sees_columns == as_they_are]
+    own = {}
+    for column, estimator in enumerate(estimators):
+        if isinstance(estimator, External):
+            fits: Any = fit_external(data, estimator, training)
+            found |= {(i, column): fits._make(one) for i, one in enumerate(zip(*fits, strict=True))}
+        else:
+            own[column] = suited(estimator, data)
+    for as_they_are in {estimator.base.sees_columns for estimator in own.values()}:
+        columns = [i for i, e in own.items() if e.base.sees_columns == as_they_are]
         folds = (standardise(data, counts, y_scale, as_they_are) for counts in training)
         for alike in _batches(folds):
             parts = zip(
                 *((f.design, f.response.values, f.counts) for f in alike.values()), strict=True
             )
             options = next(iter(alike.values())).options
-            solutions = run([estimators[i] for i in columns], Rows(*map(np.stack, parts)), options)[
-                0
-            ]
+            solutions = run([own[i] for i in columns], Rows(*map(np.stack, parts)), options)[0]
             for (member, (number, fold)), (row, column) in itertools.product(
                 enumerate(alike.items()), enumerate(columns)
             ):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxridge.spelling import listed
 from jaxridge.study.measuring.repeats import idle_factors
 from jaxridge.study.measuring.scores import Scores
 from jaxridge.study.presentation.markup import number, settings_text
@@ -45,7 +46,7 @@ def _unreliable(scores: Scores) -> Iterator[str]:
     if scores.medians is not None:
         median = f", but its median (median_se) is {number(scores.medians.value[cell, column])}"
     yield (
-        f"the {scores.measure.name} of {', '.join(names)} is unreliable in "
+        f"the {scores.measure.name} of {listed(names, 6)} is unreliable in "
         f"{unreliable.any(axis=1).sum()} of {len(unreliable)} cells, where a few replications "
         f"decide the mean. At {settings_text(scores.levels.iloc[cell])}, that of "
         f"{scores.estimators[column]} is {number(scores.value[cell, column])}{median}"

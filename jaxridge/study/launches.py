@@ -125,7 +125,7 @@ def _fit(
     if task.plan is not None:
         batch = Rows(np.asarray(X)[None] if X.ndim == 2 else X, Y)
         solution, bases = runner.launch(task.plan, batch, task.details)
-        fits.append(as_fits(solution, bases, task.usual))
+        fits.append(as_fits(solution, [bases[place] for place in task.unshrunk], task.usual))
     if names := tuple(oracle.name for oracle in task.oracles):
         told = _joined([part.beta for part in draws]), 1.0 if lengths is None else lengths
         how = {"names": names, "how": options(cell), "details": task.details}

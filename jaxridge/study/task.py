@@ -43,9 +43,15 @@ class Task:
         self.reads = frozenset().union(*(each.reads for each in self.meters.values()))
         self.details = BASE_DETAILS if self.reads & OF_BASE else ()
         self.plan = _plan(ruled, cell) if ruled else None
-        self.usual = np.full(len(ruled), -1)
+        added, self.usual = list[Estimator](), np.full(len(ruled), -1)
         if self.plan and "fell_back" in self.reads:
             added, self.usual = _usual_rules(ruled, self.plan)
+        self.unshrunk = list(range(len(ruled)))  # whose base gives each one's standard errors
+        for place, estimator in enumerate(ruled if self.details else ()):
+            if plain := _without_penalty(estimator, cell):
+                self.unshrunk[place] = len(ruled) + len(added)
+                added.append(plain)
+        if added:
             self.plan = _plan(ruled + added, cell)
 
     def __reduce__(self) -> Any:
@@ -88,7 +94,7 @@ def fit_oracles(
 def as_fits(solution: Solution, bases: list[dict[str, Array]], usual: np.ndarray) -> Fits:
     """What a launch found, with each base once."""
     distinct = {id(base): base for base in bases if base}
-    places = [list(distinct).index(id(base)) for base in bases[: len(usual)] if base]
+    places = [list(distinct).index(id(base)) for base in bases if base]
     return Fits(solution, usual, list(distinct.values()), np.array(places, int))
 
 
@@ -127,6 +133,15 @@ def _usual_rules(ruled: list[Estimator], plan: Plan) -> tuple[list[Estimator], n
                 added.append(dataclasses.replace(RME, base=estimator.base))
             usual[i] = places[groups[i]]
     return added, usual
+
+
+def _without_penalty(estimator: Estimator, cell: Cell) -> Estimator | None:
+    """The fit that `Fit.tidy` would report, where that is not the estimator's own base."""
+    base = estimator.base.unshrunk()
+    if base is None or base is estimator.base:
+        return None
+    plain = Estimator(estimator.name, base=base)
+    return None if refusal(plain, cell) else plain
 
 
 def _plan(estimators: Sequence[Estimator], cell: Cell) -> Plan:

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from jaxridge import External, simulate, sweep
+from jaxridge import External, compare, simulate, sweep
 
 X = np.random.default_rng(0).normal(3, 2, (20, 4))
 Y = X @ [1, 2, 3, 4] + 5 + np.random.default_rng(1).normal(size=20)
@@ -44,6 +44,16 @@ def test_a_regressor_gives_its_coefficients_if_it_is_linear():
     assert np.isnan(coef).all() and "not linear" in trouble
     with pytest.raises(TypeError, match="such as Lasso"):
         External("class", Ridge)
+
+
+def test_compare_takes_competitors():
+    rivals = ["OLS", External("numpy", least_squares), External("sklearn", LinearRegression())]
+    with pytest.warns(UserWarning, match="'broken' failed with ZeroDivisionError") as warned:
+        table = compare(X, Y, [*rivals, External("broken", lambda X, y: 1 / 0)], folds=4)
+    figures = table.drop(columns=["gap_se", "plug_in_mse", "k", "q"])
+    for name in ("numpy", "sklearn"):
+        np.testing.assert_allclose(figures.loc[name], figures.loc["OLS"], rtol=1e-8)
+    assert table.failed_folds["broken"] == 4 and warned[0].filename == __file__
 
 
 def test_the_work_goes_to_other_processes_unless_it_cannot_travel():

@@ -214,7 +214,7 @@ def test_a_mean_that_a_few_replications_decide_ties_with_nothing(design):
         study = sweep(cauchy, ["OLS", "M"])
     assert study.ranking().loc["OLS", ["ties", "unreliable"]].tolist() == [0, 8]
     assert study.differences().distinguishable.tolist() == [True, False] * 8
-    assert f"‡ [{study.table.median_se[0]:#.4g}]" in study.tables()[0].to_markdown()
+    assert study.tables()[0].to_markdown().count("‡ | **") == 8
 
 
 def test_a_clean_cell_counts_once_whatever_the_contamination(design):

@@ -1,20 +1,17 @@
 """What a study measures: functions of one replication, and how each is summed up."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxridge.engine.linalg import stored, total
+from jaxridge.engine.linalg import total
 from jaxridge.study.designs.cell import label
 from jaxridge.study.designs.levels import KEY_COLUMNS, one_of
-from jaxridge.study.measuring.replication import Replication
+from jaxridge.study.measuring.replication import LEVEL, Replication
 
-LEVEL = 0.05  # of the built-in tests, and so the intervals are at 95%
 MAX_MEASURES = 100
 OTHER_COLUMNS = ("mcse", "replications", "failures", "bias2", "variance", "reliable")
 
@@ -86,23 +83,8 @@ def power(r: Replication) -> Array:
 
 
 def _share_rejected(r: Replication, null: Any, among: Array) -> Array:
-    excess = jnp.abs(r.coef - null) - stored(_critical_value(r.dof)[None]) * r.std_error
+    excess = jnp.abs(r.coef - null) - r.margin
     return total(among * jnp.where(jnp.isnan(excess), jnp.nan, excess > 0)) / jnp.sum(among)
-
-
-def _critical_value(dof: Array) -> Array:
-    """Student's, to about seven digits. JAX has none, but it is smooth in 1 / dof."""
-    table = jnp.asarray(_critical_values())
-    place = jnp.minimum(1 / dof, 1) * (len(table) - 2)
-    below = place.astype(int)
-    return table[below] + (place - below) * (table[below + 1] - table[below])
-
-
-@functools.cache
-def _critical_values(steps: int = 4096) -> np.ndarray:
-    from scipy.special import stdtrit
-
-    return stdtrit(steps / np.maximum(np.arange(steps + 2), 1e-9), 1 - LEVEL / 2)
 
 
 def _chosen_k(r: Replication) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxridge.bases.status import has_estimate, succeeded
@@ -15,11 +16,11 @@ from jaxridge.estimators.shrink import Solution
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.measuring.measures import BUILT_IN, Measure
-from jaxridge.study.measuring.replication import Replication, field_shapes
+from jaxridge.study.measuring.replication import LEVEL, Replication, field_shapes
 from jaxridge.study.measuring.summaries import Totals
 
 _SHARED_RANK = {"X": 2, "X_test": 2, "gram": 2}  # at which these lack the axis of replications
-_IN_UNITS = ("coef", "base_coef", "std_error")
+_IN_UNITS = ("coef", "base_coef", "std_error", "margin")
 _SAME_K = 1e-9
 
 BASE_DETAILS = ("coef", "covariance", "dof")
@@ -126,10 +127,10 @@ def _fields(fits: Fits, p: int) -> dict[str, Array]:
     coef, k, q, _, status = (x[:, : len(fits.usual)] for x in fits.solution)
     is_usual = jnp.abs(k - fits.solution.k[:, fits.usual]) <= _SAME_K * k
 
-    def of_base(read: Any, like: Array) -> Array:
+    def of_base(read: Any) -> Array:
         if not fits.bases:
-            return jnp.full_like(like, jnp.nan)
-        each = [jnp.broadcast_to(read(base), like[:, 0].shape) for base in fits.bases]
+            return jnp.full_like(coef[..., -p:], jnp.nan)
+        each = [jnp.broadcast_to(read(base), coef[:, 0].shape)[:, -p:] for base in fits.bases]
         return stored(jnp.stack(each, axis=1)[:, fits.base_of])
 
     return {
@@ -139,11 +140,35 @@ def _fields(fits: Fits, p: int) -> dict[str, Array]:
         "q": q,
         "status": status,
         "fell_back": (fits.usual >= 0) & ((k == 0) | is_usual),
-        "base_coef": of_base(lambda base: base["coef"], coef)[..., -p:],
-        "std_error": of_base(_standard_errors, coef)[..., -p:],
-        "dof": of_base(lambda base: base["dof"], k),
+        "base_coef": of_base(lambda base: base["coef"]),
+        "std_error": of_base(_standard_errors),
+        "dof": of_base(_freedom),
+        "margin": of_base(_margins),
     }
+
+
+def _margins(base: Mapping[str, Array]) -> Array:
+    return stored(stored(_critical_value(_freedom(base))) * _standard_errors(base))
 
 
 def _standard_errors(base: Mapping[str, Array]) -> Array:
     return stored(jnp.sqrt(jnp.diagonal(base["covariance"], axis1=1, axis2=2)))
+
+
+def _freedom(base: Mapping[str, Array]) -> Array:
+    return base["dof"][:, None]
+
+
+def _critical_value(dof: Array) -> Array:
+    """Student's, to about seven digits. JAX has none, but it is smooth in 1 / dof."""
+    table = jnp.asarray(_critical_values())
+    place = jnp.minimum(1 / dof, 1) * (len(table) - 2)
+    below = place.astype(int)
+    return table[below] + (place - below) * (table[below + 1] - table[below])
+
+
+@functools.cache
+def _critical_values(steps: int = 4096) -> np.ndarray:
+    from scipy.special import stdtrit
+
+    return stdtrit(steps / np.maximum(np.arange(steps + 2), 1e-9), 1 - LEVEL / 2)

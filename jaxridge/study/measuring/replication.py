@@ -10,7 +10,9 @@ from jaxridge.spelling import suggestion
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.data import test_row_count
 
-OF_BASE = frozenset({"base_coef", "std_error", "dof"})
+LEVEL = 0.05  # of the built-in tests, and so the intervals are at 95%
+
+OF_BASE = frozenset({"base_coef", "std_error", "dof", "margin"})
 OF_TEST = frozenset({"X_test", "y_test"})
 
 
@@ -22,8 +24,8 @@ class Replication:
         intercept: The estimated intercept, or 0 if none is fitted.
         k, q, status: As in a `Solution`.
         fell_back: Whether a rule gave up its own k for 0, or for Hoerl, Kennard and Baldwin's.
-        base_coef, std_error, dof: The unshrunk fit's slopes, their standard errors, and its
-            degrees of freedom.
+        base_coef, std_error, dof, margin: The unshrunk fit's slopes, and for each its standard
+            error, degrees of freedom, and the half-width of its 95% interval.
         X, y, gram: The data, and X'X / n.
         X_test, y_test: New rows from the same model, with no outliers added.
         cell: The numeric levels of the cell, as in `r.cell.sigma`.
@@ -55,8 +57,8 @@ def field_shapes(cell: Cell) -> dict[str, Any]:
 
     n, p, rows = cell.n, cell.p, test_row_count(cell)
     return {
-        **dict.fromkeys(("coef", "beta", "base_coef", "std_error"), array(p)),
-        **dict.fromkeys(("intercept", "k", "q", "dof"), array()),
+        **dict.fromkeys(("coef", "beta", "base_coef", "std_error", "dof", "margin"), array(p)),
+        **dict.fromkeys(("intercept", "k", "q"), array()),
         "status": array(dtype="int32"),
         "fell_back": array(dtype=bool),
         "X": array(n, p),

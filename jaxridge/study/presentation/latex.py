@@ -7,6 +7,7 @@ from typing import NamedTuple
 # What fits on the landscape page of `document`.
 PAGE_ROWS = 32
 PAGE_CHARACTERS = 160
+MARKS = r"\textbf{{{}}}", r"\textit{{{}}}", r"\textsuperscript{{{}}}"  # best, tied, unreliable
 _PADDING = 2  # characters between columns
 
 _DOCUMENT = r"""\documentclass{article}

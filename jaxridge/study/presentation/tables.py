@@ -75,7 +75,7 @@ class Table:
     mcse: np.ndarray
     failures: np.ndarray
     unreliable: np.ndarray
-    medians: np.ndarray | None
+    medians: np.ndarray | None  # of the same values
     style: Style = Style()
 
     @property
@@ -86,13 +86,12 @@ class Table:
     @property
     def caption(self) -> str:
         """The title, the constant factors, the replications, and what the marks mean."""
-        median = "" if self.medians is None else "; the median follows in brackets"
         notes = [
             (np.isfinite(self.mcse) & self.style.mcse, "Monte Carlo errors in parentheses."),
             (self.best, "Bold: the best."),
             (self.tied, "Italic: not distinguishable from it."),
             (self.zero_wins, "†: guessing zero does better than every estimator."),
-            (self.unreliable, f"‡: an unreliable mean, which a few replications decide{median}."),
+            (self.unreliable, "‡: an unreliable mean, which a few replications decide."),
             (self.failures, f"Up to {self.failures.max()} fits behind one figure failed."),
         ]
         keys = (note for marks, note in notes if marks.any())
@@ -126,7 +125,7 @@ class Table:
         """The caption and a pipe table."""
         table = self._restyled(style)
         escape = table._escaping(markup.markdown_text)
-        grid = table._grid(escape, str, "**{}**", "*{}*")
+        grid = table._grid(escape, str, ("**{}**", "*{}*", "{}"))
         if table.style.transpose:  # a pipe table has one row of headings
             depth = len(self.row_headings)
             grid = [[", ".join(words) for words in zip(*grid[:depth], strict=True)], *grid[depth:]]
@@ -151,19 +150,17 @@ class Table:
         return functools.partial(markup.with_math, escape) if self.style.math else escape
 
     def _grid(
-        self, escape: Callable[[str], str], numeral: Callable[[str], str], bold: str, italic: str
+        self, escape: Callable[[str], str], numeral: Callable[[str], str], marks: Sequence[str]
     ) -> list[list[str]]:
         """The headings and the figures, as marked-up text."""
         style, values = self.style, self.frame.to_numpy()
-        marks = np.select([self.best, self.tied], [bold, italic], "{}")
+        bold, italic, raised = marks
+        forms = np.select([self.best, self.tied], [bold, italic], "{}")
 
         def entry(*at: int) -> str:
-            text = marks[at].format(numeral(style.figure(values[at])))
+            text = forms[at].format(numeral(style.figure(values[at])))
             if self.unreliable[at]:
-                text += escape("‡")
-                text += (
-                    "" if self.medians is None else f" [{numeral(style.figure(self.medians[at]))}]"
-                )
+                text += raised.format(escape("‡"))
             if style.mcse and np.isfinite(self.mcse[at]):
                 text += f" ({numeral(style.figure(self.mcse[at], 2))})"
             return text
@@ -175,8 +172,8 @@ class Table:
 
     def _latex_panels(self) -> Iterator[str]:
         style, escape = self.style, self._escaping(markup.latex_text)
-        grid = self._grid(escape, markup.latex_number, r"\textbf{{{}}}", r"\textit{{{}}}")
-        plain = self._grid(str, lambda text: text.replace("e", "×1"), "{} ", "{}")
+        grid = self._grid(escape, markup.latex_number, latex.MARKS)
+        plain = self._grid(str, lambda text: text.replace("e", "×1"), ("{} ", "{}", "{}"))
         widths = [
             max(markup.printed_width(text, style.math) for text in column)
             for column in zip(*plain, strict=True)

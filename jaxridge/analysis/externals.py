@@ -1,0 +1,48 @@
+"""`External` competitors in a comparison."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxridge.analysis.observations import Observations
+from jaxridge.bases.status import Status
+from jaxridge.estimators.catalogue import is_single, resolve
+from jaxridge.estimators.estimator import Estimator
+from jaxridge.estimators.external import External
+from jaxridge.estimators.shrink import Solution
+
+_CELLS_AT_ONCE = 20_000_000
+_CALLER = 6  # frames up to whoever called `compare`
+
+
+def rivals(given: Any) -> tuple[Estimator | External, ...]:
+    """As `resolve`, but competitors may be among them."""
+    several = [given] if isinstance(given, External) or is_single(given) else list(given)
+    found = (one if isinstance(one, External) else resolve([one])[0] for one in several)
+    return tuple(found) or resolve(several)
+
+
+def fit_external(data: Observations, external: External, training: list[np.ndarray]) -> Solution:
+    """A row for each set of row counts, with the intercept first in `coef`.
+
+    The competitor sees the user's units, centred if there is an intercept, and rows repeated.
+    """
+    if (data.counts % 1).any() or np.ptp(data.precisions) > 0:
+        raise ValueError(f"the competitor {external.name!r} takes only whole frequency weights")
+    coef, trouble = np.empty((len(training), 1 + data.X.shape[1])), ""
+    together = max(1, _CELLS_AT_ONCE // int(data.counts.sum() * coef.shape[1]))
+    for first in range(0, len(training), together):
+        part = np.s_[first : first + together]
+        rows = [np.repeat(np.arange(len(own)), own.astype(int)) for own in training[part]]
+        tables = [np.column_stack([data.target[own], data.X[own]]) for own in rows]
+        centres = np.array([table.mean(axis=0) * data.intercept for table in tables])
+        centred = [table - centre for table, centre in zip(tables, centres, strict=True)]
+        coef[part], said = external.fit_each([(t[:, 1:], t[:, 0]) for t in centred], data.intercept)
+        coef[part, 0] += centres[:, 0] - np.vecdot(centres[:, 1:], coef[part, 1:])
+        trouble = trouble or said
+    if trouble:
+        warnings.warn(f"a fit of {external.name!r} failed with {trouble}", stacklevel=_CALLER)
+    lacking: Any = np.full(len(coef), np.nan)
+    status: Any = np.where(np.isnan(coef[:, 0]), Status.NON_FINITE, Status.OK)
+    return Solution(coef, lacking, lacking, lacking, status)  # type: ignore[arg-type]
