@@ -1,4 +1,4 @@
-"""What studies cost: 50 estimators against 13, and memory against replications.
+"""What studies cost: 50 estimators against 13, every measure, and memory against replications.
 
 python experiments/benchmarks/studies.py [--replications R]
 """
@@ -11,6 +11,7 @@ from timing import peak_megabytes, timed
 
 from jaxridge import PAPER_ESTIMATORS, Design, sweep
 from jaxridge.estimators.comparators import COMPARATORS
+from jaxridge.study.measuring.measures import BUILT_IN
 
 REPEATS = 3
 
@@ -39,6 +40,16 @@ def many_estimators(replications):
         )
 
 
+def every_measure(replications):
+    design = Design.paper(n=[20, 100], rho=0.95, replications=replications)
+    sets = (), list(BUILT_IN)
+    runs = [
+        [timed(lambda m=m: sweep(design, measures=m))[0] for m in sets] for _ in range(1 + REPEATS)
+    ]
+    usual, every = map(min, zip(*runs, strict=True))
+    print(f"Every built-in measure: {every:.2f} s, {every / usual:.2f} times the default's")
+
+
 def whole_study(replications):
     elapsed = seconds(Design.paper(replications=replications), PAPER_ESTIMATORS)
     return elapsed, peak_megabytes()
@@ -55,8 +66,9 @@ def memory(replications):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=5000)
-    parser.add_argument("--only", choices=["memory", "many_estimators"])
+    parser.add_argument("--only", choices=["memory", "many_estimators", "every_measure"])
     options = parser.parse_args()
-    for part in (memory, many_estimators):  # in this order: a child's peak starts from its parent's
+    # In this order, since a child's peak starts from its parent's.
+    for part in (memory, many_estimators, every_measure):
         if options.only in (None, part.__name__):
             part(options.replications)

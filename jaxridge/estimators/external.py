@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import sys
+import sysconfig
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ import numpy as np
 Data = tuple[np.ndarray, np.ndarray]
 
 _BATCHES_PER_CORE = 2
+_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 class ExternalFits(NamedTuple):
@@ -64,12 +67,7 @@ class External:
         """A digest of the code, and of the settings and values that it refers to."""
         import joblib
 
-        function = self.function
-        if hasattr(function, "get_params"):
-            from sklearn.base import clone
-
-            function = clone(function)  # without whatever it was last fitted to
-        return str(joblib.hash(list(_contents(function, set()))))
+        return str(joblib.hash(list(_contents(self.function, {}))))
 
 
 def _is_regressor(function: Any) -> bool:
@@ -131,7 +129,7 @@ def _regress(regressor: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.append(origin, slopes)
 
 
-def _contents(value: Any, seen: set[int]) -> Iterator[Any]:
+def _contents(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
     """What a value is made of, with no addresses or line numbers, which differ between runs."""
     if isinstance(value, str | bytes | int | float | np.generic | types.NoneType):
         yield repr(value)
@@ -142,15 +140,16 @@ def _contents(value: Any, seen: set[int]) -> Iterator[Any]:
         yield repr(array.tolist()) if array.dtype == object else array.copy()
     elif isinstance(value, set | frozenset):
         yield sorted(map(repr, value))
-    elif isinstance(value, dict | list | tuple) and id(value) not in seen:
-        for part in [*value.keys(), *value.values()] if isinstance(value, dict) else value:
-            yield from _contents(part, seen | {id(value)})
     elif id(value) not in seen:
+        seen[id(value)] = value  # kept, so that nothing else gets its id
         yield getattr(value, "__qualname__", type(value).__qualname__)
-        yield from _contents(_parts(value), seen | {id(value)})
+        for part in _parts(value):
+            yield from _contents(part, seen)
 
 
 def _parts(value: Any) -> list[Any]:
+    if isinstance(value, dict | list | tuple):
+        return [*value.keys(), *value.values()] if isinstance(value, dict) else list(value)
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, functools.partial):
@@ -158,12 +157,16 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, types.FunctionType):
-        if "site-packages" in value.__code__.co_filename:
+        if value.__code__.co_filename.startswith(_LIBRARIES):
             return []
         closed = [cell.cell_contents for cell in value.__closure__ or ()]
         named = [value.__globals__.get(name) for name in _names(value.__code__)]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, closed, named]
+    if type(value).__module__.partition(".")[0] in sys.stdlib_module_names - {"types"}:
+        return []  # a logger or a file, say, whose state is no setting
     methods = [part for part in vars(type(value)).values() if isinstance(part, types.FunctionType)]
+    if hasattr(value, "get_params"):  # without whatever it was last fitted to
+        return [value.get_params(deep=False), methods]
     return [getattr(value, "__dict__", None), methods]
 
 

@@ -234,4 +234,4 @@ def _rows(levels: pd.DataFrame) -> Iterator[Any]:
 
 def _count(replications: np.ndarray) -> str:
     fewest, most = replications.min(), replications.max()
-    return f"{fewest:,} to " * int(fewest < most) + f"{most:,} replications"
+    return f"{fewest:,} to " * int(fewest < most) + f"{most:,} replication" + "s" * int(most != 1)
