@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxridge.analysis.diagnostics import left_in_residuals
 from jaxridge.analysis.inference import require_level
 from jaxridge.analysis.inputs.frames import require_size
 from jaxridge.analysis.runs import Run
@@ -113,7 +114,7 @@ def _error_source(run: Run, rows: np.ndarray, seed: int) -> Callable[[np.ndarray
     In a *wild* resample each row keeps its own residual, which is right when the errors' spread
     varies. In the others it takes any row's, which is more accurate in small samples.
     """
-    rng, left = np.random.default_rng(seed), _left_in_residuals(run)[rows]
+    rng, left = np.random.default_rng(seed), left_in_residuals(run)[rows]
     telling = left > 1e-12
     own = run.base_residuals[rows] / np.where(telling, left, 1)
     # A rejected row stays rejected: with a good error, it would lend the fit a false precision.
@@ -126,17 +127,6 @@ def _error_source(run: Run, rows: np.ndarray, seed: int) -> Callable[[np.ndarray
         return errors * rng.choice([-1.0, 1.0], stays.shape)
 
     return draw
-
-
-def _left_in_residuals(run: Run) -> np.ndarray:
-    """The factor by which each row's residual understates its error."""
-    design, counts, is_penalised = run.standardised.design, run.data.counts, run.penalties.any()
-    weights = counts * (run.base.weights if is_penalised else run.trust)
-    penalty = np.diag(np.sqrt(run.penalties))[run.penalties > 0]
-    q = np.linalg.qr(np.vstack([design * np.sqrt(weights)[:, None], penalty])).Q
-    unexplained = 1 - (q[: len(design)] ** 2).sum(axis=1) / counts
-    # A penalised fit may all but interpolate, so it takes leave-one-out residuals.
-    return unexplained if is_penalised else np.sqrt(np.where(unexplained > 1e-8, unexplained, 0))
 
 
 def _refits(run: Run, truth: Run, rows: np.ndarray, errors: np.ndarray) -> list[Any]:

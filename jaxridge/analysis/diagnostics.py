@@ -123,6 +123,17 @@ def closeness(run: Run, residuals: np.ndarray, columns: Geometry) -> Closeness:
     )
 
 
+def left_in_residuals(run: Run) -> np.ndarray:
+    """The factor by which each row's residual understates its error."""
+    design, counts, is_penalised = run.standardised.design, run.data.counts, run.penalties.any()
+    weights = counts * (run.base.weights if is_penalised else run.trust)
+    penalty = np.diag(np.sqrt(run.penalties))[run.penalties > 0]
+    q = np.linalg.qr(np.vstack([design * np.sqrt(weights)[:, None], penalty])).Q
+    unexplained = 1 - (q[: len(design)] ** 2).sum(axis=1) / counts
+    # A penalised fit may all but interpolate, so it takes leave-one-out residuals.
+    return unexplained if is_penalised else np.sqrt(np.where(unexplained > 1e-8, unexplained, 0))
+
+
 def ridge_path(run: Run, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Values of k that span the eigenvalues, and the slopes of ridge on the fit's base at each.
 

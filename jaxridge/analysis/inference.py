@@ -1,4 +1,7 @@
-"""Standard errors, tests and intervals, from an unshrunk fit's `coef`, `covariance` and `dof`."""
+"""Standard errors, tests and intervals, from an unshrunk fit's `coef`, `covariance` and `dof`.
+
+Where the fit names the `sources` of its covariance, each contrast has its own degrees of freedom.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +11,12 @@ import numpy as np
 
 from jaxridge.analysis.contrasts import determined_among, is_determined
 from jaxridge.analysis.runs import Run
+from jaxridge.bases.base import Sources
 from jaxridge.bases.status import Status
 
 LEVEL = 0.95
+_MOST_SOURCES = 1000  # rows, besides a few for each column; the others' noise is negligible
+_CELLS_AT_ONCE = 4_000_000
 
 
 class Test(NamedTuple):
@@ -78,11 +84,14 @@ class Inference:
         core, response = contrasts @ self._to_core, self.run.standardised.response
         value = core @ self.run.base.coef * self._unit + contrasts[:, 0] * response.centre
         std_error = np.linalg.norm(core @ self._root, axis=1) * self._unit
-        dof = np.where(is_determined(self.run, contrasts), self.run.base.dof, np.nan)
+        dof = np.where(is_determined(self.run, contrasts), self._dof(core), np.nan)
         return Estimates(value, std_error, dof)
 
     def test(self, places: np.ndarray) -> Test:
-        """Wald's test that the coefficients in these places of a contrast are zero."""
+        """Wald's test that the coefficients in these places of a contrast are zero.
+
+        Noise in the covariance is allowed for as in Welch's analysis of variance.
+        """
         if self.is_exact:
             raise ValueError("an exact fit has no errors to test against")
         contrasts = determined_among(self.run, places)
@@ -90,11 +99,38 @@ class Inference:
             raise ValueError(
                 "there is nothing to test: these columns are constant, or combinations of others"
             )
-        r = np.linalg.qr((contrasts @ self._to_core @ self._root).T).R
+        core, df = contrasts @ self._to_core, len(contrasts)
+        r = np.linalg.qr((core @ self._root).T).R
         whitened = np.linalg.solve(r.T, self.estimates(contrasts).value / self._unit)
-        df, dof = len(contrasts), float(self.run.base.dof)
-        statistic = float(whitened @ whitened / df)
+        roughness = 0.0
+        if sources := self.run.sources:
+            shares = np.sum(np.linalg.qr(sources.influence @ core.T).Q ** 2, axis=1)
+            roughness = sources.roughness(shares) / (df * (df + 2))
+        statistic = float(whitened @ whitened / df / (1 + 2 * (df - 1) * roughness))
+        dof = float(_smaller(self.run.base.dof, 3 * roughness))
         return Test(statistic, df, dof, float(_upper_tail(statistic, df, dof)))
+
+    def _dof(self, core: np.ndarray) -> np.ndarray:
+        """Satterthwaite's, for each row of weights on the core's coefficients."""
+        if self.run.sources is None:
+            return self.run.base.dof
+        r, noisiest = self._noisiest
+
+        def roughness(part: np.ndarray) -> np.ndarray:
+            sizes = np.linalg.norm(part @ r.T, axis=1, keepdims=True)
+            moves = part @ noisiest.influence.T / np.where(sizes > 0, sizes, 1)
+            return noisiest.roughness(moves**2)
+
+        parts = np.array_split(core, 1 + len(core) * len(noisiest.noise) // _CELLS_AT_ONCE)
+        return _smaller(self.run.base.dof, np.concatenate([roughness(part) for part in parts]))
+
+    @cached_property
+    def _noisiest(self) -> tuple[np.ndarray, Sources]:
+        """The triangular factor of all rows' influence, and the rows that can add most noise."""
+        influence, noise = self.run.sources  # type: ignore[misc]
+        q, r = np.linalg.qr(influence)
+        rows = np.argsort(-noise * np.sum(q**2, axis=1) ** 2)[: _MOST_SOURCES + 4 * len(r)]
+        return r, Sources(influence[rows], noise[rows])
 
     @property
     def _unit(self) -> float:
@@ -125,6 +161,12 @@ def critical_value(dof: np.ndarray | float, level: float) -> np.ndarray:
     from scipy.special import stdtrit  # slow to import
 
     return -stdtrit(dof, (1 - level) / 2)
+
+
+def _smaller(dof: float, roughness: np.ndarray | float) -> np.ndarray:
+    """The pooled degrees of freedom, or 1 / roughness if that is less."""
+    with np.errstate(divide="ignore"):
+        return np.fmin(dof, np.reciprocal(roughness))
 
 
 def _upper_tail(statistic: np.ndarray | float, df: int, dof: np.ndarray | float) -> np.ndarray:

@@ -9,13 +9,14 @@ import numpy as np
 from jaxridge.analysis.observations import MAX_PRECISION_RATIO, Observations
 from jaxridge.analysis.scaling import YScale
 from jaxridge.analysis.standardised import Standardised, standardise
-from jaxridge.bases.base import MFit
+from jaxridge.bases.base import MFit, Sources
 from jaxridge.bases.losses import Huber
 from jaxridge.bases.status import Status, succeeded
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.shrink import Solution
 from jaxridge.running.batch import run
+from jaxridge.running.sizes import padded_rows
 
 DEFAULT_ESTIMATOR = "adaptive"
 _PRECISION = ("variance", "covariance", "dof")  # for a penalised base, these cost p³ and go unused
@@ -33,6 +34,7 @@ class Run:
     base: Any  # an MFit
     trust: np.ndarray  # how much each row's X counts toward the precision of the base fit
     penalties: np.ndarray  # inside the base fit
+    sources: Sources | None  # of its covariance, with rows of zeros for any padding
 
     @property
     def estimator(self) -> Estimator:
@@ -58,10 +60,9 @@ class Run:
             return None
         if base is self.estimator.base:
             return self
+        estimator = Estimator("unshrunk", base=base)
         try:
-            return run_estimator(
-                self.data, Estimator("unshrunk", base=base), self.standardised.y_scale
-            )
+            return run_estimator(self.data, estimator, self.standardised.y_scale, self.base.weights)
         except ValueError:
             return None
 
@@ -73,8 +74,13 @@ def suited(estimator: Estimator, data: Observations) -> Estimator:
     return Estimator(estimator.name, base=estimator.base.unshrunk() or Huber())
 
 
-def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
-    """Run an estimator, or the default for None. A failure raises ValueError with its cause."""
+def run_estimator(
+    data: Observations, choice: Any, y_scale: YScale, after: np.ndarray | None = None
+) -> Run:
+    """Run an estimator, or the default for None. A failure raises ValueError with its cause.
+
+    An unshrunk fit comes `after` the robust weights of a shrunken one.
+    """
     if choice is None:
         choice = DEFAULT_ESTIMATOR if len(data.y) > data.X.shape[1] + 1 else "penalised"
     estimator, *others = resolve(choice)
@@ -84,8 +90,11 @@ def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
         choice = estimator = suited(estimator, data)
     base = estimator.base
     standardised = standardise(data, data.counts, y_scale, base.sees_columns)
+    if after is not None:
+        padding = padded_rows(1, *standardised.design.shape) - len(after)
+        estimator = estimator.on(base.after(np.pad(after, (0, padding))))
     fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]
-    wanted = (*fields, "trust", "penalties")
+    wanted = (*fields, "trust", "penalties", "sources")
     solutions, details = run(estimator, standardised.batch, standardised.options, wanted)
     solution = Solution(*(field[0, 0] for field in solutions))
     fit = MFit(*(details[name][0] if name in details else None for name in MFit._fields))  # type: ignore[arg-type]
@@ -105,6 +114,6 @@ def run_estimator(data: Observations, choice: Any, y_scale: YScale) -> Run:
                 "residual scale zero, and those rows do not determine every coefficient; the "
                 "default estimator has no such trouble"
             )
-    return Run(
-        data, standardised, choice, solution, fit, details["trust"][0], details["penalties"][0]
-    )
+    sources = details["sources"] and Sources(*(x[0] for x in details["sources"]))
+    trust, penalties = details["trust"][0], details["penalties"][0]
+    return Run(data, standardised, choice, solution, fit, trust, penalties, sources)

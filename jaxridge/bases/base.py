@@ -56,6 +56,17 @@ class Frame(NamedTuple):
         return self._replace(basis=basis, residuals=absent, trust=absent, counts=None)
 
 
+class Sources(NamedTuple):
+    """Where a covariance comes from, if single rows' residuals inform it."""
+
+    influence: Any  # (n, p): how far a typical error in each row moves the coefficients
+    noise: Any  # (n,): 1 over the degrees of freedom of the estimate of each row's variance
+
+    def roughness(self, shares: Any) -> Any:
+        """Satterthwaite's 1 / dof of variances, from each row's share (..., n) in them."""
+        return shares**2 @ self.noise
+
+
 class BaseResult(NamedTuple):
     """All that a base found. The compiler drops the work for whatever nobody reads."""
 
@@ -65,6 +76,15 @@ class BaseResult(NamedTuple):
     k: Array  # the penalty inside it, as one number
     penalties: Array  # the diagonal of K
     kinked: Array  # whether it lacks a derivative in the data
+    sources: Sources | None = None
+
+    @property
+    def coef_dof(self) -> Array:
+        """The degrees of freedom of each coefficient's own variance."""
+        if self.sources is None:
+            return jnp.full_like(self.fit.coef, self.fit.dof)
+        squares = self.sources.influence**2
+        return jnp.fmin(self.fit.dof, 1 / self.sources.roughness((squares / squares.sum(0)).T))
 
 
 class Base:
@@ -72,6 +92,7 @@ class Base:
 
     penalises: ClassVar[bool] = False  # if so, columns may be dependent or outnumber the rows
     sees_columns: ClassVar[bool] = False  # if so, `fit` gives it each level's, and rotates none
+    assumes_normal: ClassVar[bool] = False  # if not, prediction intervals heed the residuals' tails
     takes_weights: ClassVar[bool] = True  # if not, the runner repeats rows wherever it can
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
@@ -97,6 +118,10 @@ class Base:
     def unshrunk(self) -> "Base | None":
         """The fit without a penalty, from which intervals come; if there is any."""
         return None if self.penalises else self
+
+    def after(self, weights: Any) -> "Base":
+        """An `unshrunk` base, spared any work that the shrunken fit's robust weights can spare."""
+        return self
 
 
 def status_of(rows: Rows, dof: Any, singular: Any, numbers: Array, *more: Any) -> Array:

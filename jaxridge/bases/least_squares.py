@@ -22,6 +22,8 @@ from jaxridge.engine.pytrees import pytree
 class LeastSquares(Base):
     """Ordinary least squares, with the variance RSS / (n − p)."""
 
+    assumes_normal = True
+
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Project y onto the columns."""
         basis, dof = weighted_basis(rows.X, rows.counts), rows.n - rows.X.shape[1]

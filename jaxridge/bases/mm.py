@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxridge.bases.base import Base, BaseResult, Options
 from jaxridge.bases.irls import conclude_m_fit, differentiable, equations_of, irls
 from jaxridge.bases.losses import Bisquare
+from jaxridge.bases.refit import refit
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import Known
 from jaxridge.bases.starts import centrality, least_absolute
@@ -47,7 +48,21 @@ class MM(Base):
         final = first._replace(loss=Bisquare(self.c), scale=Known(s_fit.scale))
         root = differentiable(q, final, irls(q, final, s_fit.coordinates, s_fit.scale))
         root = root._replace(converged=root.converged & s_fit.converged)
-        return conclude_m_fit(rows, options, basis, final, root, reliability=remote**-2)
+        result = conclude_m_fit(rows, options, basis, final, root, reliability=remote**-2)
+        return _with_honest_errors(rows, options, result)
+
+
+def _with_honest_errors(rows: Rows, options: Options, result: BaseResult) -> BaseResult:
+    """The covariance of a `Refit`, plus the square of the gap between the two fits.
+
+    The asymptotic one misses the search's choice among rival fits, which dominates where rows are
+    few. At normal errors the gap is independent of least squares, so the variances add.
+    """
+    plain = refit(rows, options, result.fit.weights)
+    gap = result.fit.coef - plain.fit.coef
+    covariance = plain.fit.covariance + jnp.outer(gap, gap)
+    fit = result.fit._replace(covariance=covariance, dof=plain.fit.dof)
+    return result._replace(fit=fit, sources=plain.sources)
 
 
 def _starts(rows: Rows, central: Array) -> tuple[Array, Array]:

@@ -37,7 +37,7 @@ def launch(
     """The solutions (B, E, ...), and for each estimator the wanted details of its base.
 
     y is (B, n). X and the counts have a leading axis too, of length 1 if the members share them,
-    and so may a detail. A detail is a field of `MFit`, or `trust` or `penalties`. Call it in
+    and so may a detail. A detail is a field of `MFit` or `BaseResult`, or `trust`. Call it in
     `working_on` a device, where the results stay.
     """
     quick = work(len(batch.y), *batch.X.shape[1:]) <= SLIGHT_WORK
@@ -66,8 +66,9 @@ def _fit(group: Group, wanted: _Wanted, batch: Rows) -> tuple[Solution, Canonica
         result = group.fit(rows)
         frame = result.frame if wanted.rows else result.frame.without_rows()
         form = canonical_form(shrunken_block(frame)[0], frame) if wanted.form else None
-        known = result.fit._asdict() | {"trust": result.frame.trust, "penalties": result.penalties}
-        return unshrunk(result), form, {name: known[name] for name in wanted.details}
+        known = result.fit._asdict() | {"trust": result.frame.trust}
+        details = {n: known[n] if n in known else getattr(result, n) for n in wanted.details}
+        return unshrunk(result), form, details
 
     base, form, details = map_sharing(one, batch)
     return _for_each(len(batch.y), base), form, details
