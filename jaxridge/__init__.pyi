@@ -5,6 +5,7 @@ from .analysis.fitting import fit as fit
 from .analysis.inference import Test as Test
 from .analysis.result import Fit as Fit
 from .bases.base import MFit as MFit
+from .bases.glm.quasi import QuasiLikelihood as QuasiLikelihood
 from .bases.least_squares import LeastSquares as LeastSquares
 from .bases.losses import Bisquare as Bisquare
 from .bases.losses import Hampel as Hampel

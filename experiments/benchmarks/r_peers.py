@@ -1,4 +1,4 @@
-"""R's MASS::rlm and robustbase::lmrob, in a loop (Debian: r-cran-mass, r-cran-robustbase)."""
+"""R's rlm, lmrob and glmrob, in a loop (Debian: r-cran-mass, r-cran-robustbase)."""
 
 import shutil
 import subprocess

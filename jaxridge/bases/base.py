@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxridge.bases.glm.distributions import NORMAL, Distribution, distribution_named
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, first_status, has_estimate
 from jaxridge.engine.basis import Basis
@@ -16,6 +17,7 @@ class Options(NamedTuple):
 
     unpenalized: int = 0
     standardize: bool = False
+    distribution: str = NORMAL
 
 
 class MFit(NamedTuple):
@@ -111,6 +113,14 @@ class Base:
                 "the estimators 'adaptive' and 'penalised' work for p >= n"
             )
 
+    def under(self, distribution: Distribution) -> "Base":
+        """What the base becomes for a response that is not normal."""
+        raise ValueError(
+            f"the base {type(self).__name__} has no counterpart for the distribution "
+            f"{distribution.name!r}; the estimators on least squares or Huber's fit have one, as "
+            "do 'adaptive' and 'penalised'"
+        )
+
     def ridge(self, k: Any) -> "Base | None":
         """A base that is ridge at k on this one, and needs no fit of this one; if there is any."""
         return None
@@ -122,6 +132,12 @@ class Base:
     def after(self, weights: Any) -> "Base":
         """An `unshrunk` base, spared any work that the shrunken fit's robust weights can spare."""
         return self
+
+
+def base_under(base: Base, distribution: str) -> Base:
+    """The base that fits a response with the distribution of this name."""
+    law = distribution_named(distribution)
+    return base if law is None else base.under(law)
 
 
 def status_of(rows: Rows, dof: Any, singular: Any, numbers: Array, *more: Any) -> Array:
@@ -144,12 +160,14 @@ def conclude(
     residuals: Array,
     trust: Array | None = None,
     kinked: Any = False,
+    spread: Array | None = None,
 ) -> BaseResult:
     """The result of a fit without a penalty, on a basis that is orthonormal under `trust`."""
     first, dtype = options.unpenalized, rows.y.dtype
     trust = jnp.ones(len(rows.y), dtype) if trust is None else trust
-    spread = jnp.ones(len(coordinates) - first, dtype)
-    if options.standardize:
+    if not options.standardize:
+        spread = jnp.ones(len(coordinates) - first, dtype)
+    elif spread is None:
         squares = jnp.sum(basis.r[first:, first:] ** 2, axis=0)
         spread = root_or_zero(squares / (rows.sum(trust) - 1))
     fit = fit._replace(

@@ -39,7 +39,7 @@ class Function(Base):
 
     def _on(self, rows: Rows) -> tuple[Array, Array | None, Array]:
         """The coefficients, any variance, and whether the function could not honour the weights."""
-        X, y, counts = rows
+        X, y, counts = rows[:3]
         ones = rows.times(jnp.ones_like(y))
         if "weights" in inspect.signature(self.function).parameters:
             return *self._call(X, y, weights=ones), jnp.array(False)

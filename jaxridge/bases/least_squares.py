@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of, status_of
+from jaxridge.bases.glm.distributions import Distribution
+from jaxridge.bases.glm.likelihood import Likelihood
 from jaxridge.bases.irls import rounding_of
 from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, penalised_basis
 from jaxridge.bases.rows import Rows
@@ -39,6 +41,10 @@ class LeastSquares(Base):
         weights, covariance = jnp.ones_like(residuals), covariance_of(basis, variance)
         fit = MFit(coef, scale, jnp.int32(0), status, variance, weights, covariance, dof)
         return conclude(rows, options, fit, basis, coordinates, residuals)
+
+    def under(self, distribution: Distribution) -> Base:
+        """Maximum likelihood."""
+        return Likelihood(distribution=distribution)
 
     def ridge(self, k: Any) -> Base:
         """(X'X + kI)⁻¹X'y exists even where least squares does not."""

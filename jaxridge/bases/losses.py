@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxridge.bases.base import Base, BaseResult, Options
+from jaxridge.bases.glm.distributions import Distribution
+from jaxridge.bases.glm.quasi import QuasiLikelihood
 from jaxridge.bases.irls import conclude_m_fit, differentiable, equations_of, irls
 from jaxridge.bases.least_squares import project
 from jaxridge.bases.rows import Rows
@@ -93,6 +95,12 @@ class Huber(Loss):
     def chi(self, u: Array) -> Array:
         """ψ², which proposal 2 sums."""
         return self.psi(u) ** 2
+
+    def under(self, distribution: Distribution) -> Base:
+        """The robust quasi-likelihood fit, unless a subclass has changed the loss."""
+        if type(self) is not Huber:
+            return super().under(distribution)
+        return QuasiLikelihood(self.c, distribution=distribution)
 
     def _clip(self) -> Any:
         return self.c

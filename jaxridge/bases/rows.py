@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,11 +12,15 @@ from jaxridge.engine.median import middle_sizes_of_one
 
 
 class Rows(NamedTuple):
-    """X (n, p) and y (n,), with how often each row counts: numbers, booleans, or None for once."""
+    """X (n, p) and y (n,), with how often each row counts: numbers, booleans, or None for once.
+
+    An `offset` is a known part of the linear predictor. Only a generalised linear base gets one.
+    """
 
     X: Any
     y: Any
     counts: Any = None
+    offset: Any = None
 
     @property
     def n(self) -> Any:
@@ -25,6 +30,10 @@ class Rows(NamedTuple):
     def times(self, values: Array) -> Array:
         """Each row's values (n, ...) times its count."""
         return values if self.counts is None else counted(self.counts, values.T).T
+
+    def plus_offset(self, values: Array) -> Array:
+        """Each row's value, with any offset added."""
+        return values if self.offset is None else values + self.offset
 
     def sum(self, values: Array) -> Array:
         """Σ over the rows."""
@@ -51,11 +60,15 @@ class Rows(NamedTuple):
         counts = self.counts
         filler = 0 if counts.dtype == bool else jnp.where(counts == 0, 0, jnp.nan)
         keep = counts if counts.dtype == bool else (counts > 0) & (counts < jnp.inf)
-        X, y = (jnp.where(keep, x.T, filler).T.astype(x.dtype) for x in (self.X, self.y))
-        return Rows(X, y, counts)
+        X, y, offset = jax.tree.map(
+            lambda x: jnp.where(keep, x.T, filler).T.astype(x.dtype), (self.X, self.y, self.offset)
+        )
+        return Rows(X, y, counts, offset)
 
 
-def as_rows(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Rows:
+def as_rows(
+    X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None, offset: ArrayLike | None = None
+) -> Rows:
     """The arguments as arrays of one floating type, with their shapes checked."""
     X, y = jnp.asarray(X), jnp.asarray(y)
     if X.ndim != 2 or y.shape != X.shape[:1] or X.size == 0:
@@ -69,4 +82,7 @@ def as_rows(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Row
         raise ValueError(f"weights must be real, with y's shape {y.shape}, not {counts.shape}")
     if counts is not None and counts.dtype != bool:
         counts = counts.astype(dtype)
-    return Rows(X.astype(dtype), y.astype(dtype), counts)
+    known = None if offset is None else jnp.asarray(offset, dtype)
+    if known is not None and known.shape != y.shape:
+        raise ValueError(f"offset must have y's shape {y.shape}, not {known.shape}")
+    return Rows(X.astype(dtype), y.astype(dtype), counts, known)

@@ -18,6 +18,9 @@ class Status(enum.IntEnum):
     NON_FINITE = 5
     TOO_FEW_ROWS = 6
     UNWEIGHTED = 7
+    SEPARATED = 8
+    ALL_ZERO = 9
+    OUT_OF_RANGE = 10
 
     @property
     def message(self) -> str:
@@ -40,6 +43,12 @@ _MESSAGES = {
     Status.NON_FINITE: "the data, or a value computed from them, is NaN or infinite",
     Status.TOO_FEW_ROWS: "the weights count rows, and they sum to too few for this many columns",
     Status.UNWEIGHTED: "the base function cannot weigh rows; give it the argument `weights`",
+    Status.SEPARATED: (
+        "separation: some predictors tell perfectly, or but for rows that a robust fit sets aside, "
+        "where the response is 0, so a coefficient is infinite; use the estimator 'adaptive'"
+    ),
+    Status.ALL_ZERO: "every response is zero, or every label the same, so there is nothing to fit",
+    Status.OUT_OF_RANGE: "a response lies outside the distribution's range",
 }
 
 

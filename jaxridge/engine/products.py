@@ -39,6 +39,15 @@ def products_of(designs: Array, lanes: int) -> Products:
     return _Batched(designs)
 
 
+def weighted_gram(design: Array, weights: Array) -> Array:
+    """X'WX for one data set. Under a `vmap` that shares X, all of them are one product."""
+    n, p = design.shape
+    if p > LARGEST_ELIMINATION or n * p * p > LARGEST_TABLE:
+        return Single(design).gram(weights)
+    (left, right), place = _upper_triangle(p)
+    return dot(weights, design[:, left] * design[:, right])[place]
+
+
 class Single:
     """The same products for one data set, without lanes."""
 

@@ -27,6 +27,7 @@ _FITS = (
 )
 CATALOGUE = (*PAPER, ADAPTIVE, *_FITS, *COMPARATORS, *FAMILIES)
 _BY_NAME = {estimator.name.casefold(): estimator for estimator in CATALOGUE}
+_BY_NAME["ml"] = PAPER[0].on(PAPER[0].base, "ML")  # least squares is maximum likelihood
 
 
 def resolve(estimators: Estimators) -> tuple[Estimator, ...]:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.bases.base import Base, BaseResult, MFit, Options
+from jaxridge.bases.base import Base, BaseResult, MFit, Options, base_under
+from jaxridge.bases.glm.distributions import NORMAL
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, succeeded
 from jaxridge.engine.derivatives import guarded
@@ -45,6 +46,8 @@ class Group:
             return isinstance(x, Traced)
 
         base = jax.tree.map(cast, self.base, is_leaf=is_traced)
+        if rows.offset is not None and self.options.distribution == NORMAL:
+            rows = Rows(rows.X, rows.y - rows.offset, rows.counts)
         return base.fit(rows.present(), self.options)
 
 
@@ -121,7 +124,7 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
 
     Only the shapes and types of `rows` matter.
     """
-    rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), rows)
+    rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), Rows(*rows[:3]))
     n, p = rows.X.shape
     if not 0 <= options.unpenalized < p:
         raise ValueError(f"unpenalized must be from 0 to {p - 1}, not {options.unpenalized}")
@@ -131,9 +134,10 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
 
     def place(estimator: Estimator) -> Place:
         given = estimator.base
-        given.require_shape(n, p, options)
         if id(given) not in pinned:
-            pinned[id(given)] = given, given.pinned(rows)
+            base = base_under(given, options.distribution)
+            base.require_shape(n, p, options)
+            pinned[id(given)] = given, base.pinned(rows)
         base = pinned[id(given)][1]
         number = numbers.setdefault(_sameness(base), len(groups))
         if number == len(groups):
@@ -147,7 +151,7 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
         return number, part, len(rules) - 1
 
     def places(estimator: Estimator) -> tuple[Place, Place]:
-        direct = estimator.without_base_fit()
+        direct = estimator.without_base_fit() if options.distribution == NORMAL else None
         first = place(direct if direct is not None and n <= p else estimator)
         return first, first if direct is None or n <= p else place(direct)
 

@@ -23,6 +23,8 @@ def solve(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
+    distribution: str = "normal",
+    offset: ArrayLike | None = None,
 ) -> Solution:
     """Estimate the coefficients of y (n,) on X (n, p), under `jit`, `vmap` and `grad` too.
 
@@ -34,9 +36,12 @@ def solve(
     X and y are taken as given, unless asked: the first `unpenalized` columns (an intercept, say)
     are fitted but never shrunk, and `standardize` has the rules see the others z-scored. `coef` is
     in X's units either way.
+
+    Under a `distribution` other than "normal", least squares becomes maximum likelihood, and
+    Huber's fit the robust quasi-likelihood one. An `offset` (n,) is added to the linear predictor.
     """
-    rows = as_rows(X, y, weights)
-    solution, _ = make_plan(estimators, rows, Options(unpenalized, standardize))(rows)
+    rows = as_rows(X, y, weights, offset)
+    solution, _ = make_plan(estimators, rows, Options(unpenalized, standardize, distribution))(rows)
     return _only(solution) if is_single(estimators) else solution
 
 
@@ -48,10 +53,12 @@ def explain(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
+    distribution: str = "normal",
+    offset: ArrayLike | None = None,
 ) -> tuple[Solution, MFit]:
     """As `solve` with one estimator, and the base fit behind it: weights, covariance, steps."""
-    rows = as_rows(X, y, weights)
-    plan = make_plan(estimator, rows, Options(unpenalized, standardize))
+    rows = as_rows(X, y, weights, offset)
+    plan = make_plan(estimator, rows, Options(unpenalized, standardize, distribution))
     solution, (fit, *others) = plan(rows, explained=True)
     if others or fit is None:
         raise ValueError("explain takes one estimator")
@@ -64,12 +71,16 @@ def m_estimate(
     base: Base | Callable[..., Any] = Huber(),  # noqa: B008
     *,
     weights: ArrayLike | None = None,
+    distribution: str = "normal",
+    offset: ArrayLike | None = None,
 ) -> MFit:
     """Fit y (n,) on X (n, p) robustly, as given: no intercept is added and nothing is scaled.
 
-    With the default base this is R's `MASS::rlm`, run to convergence.
+    With the default base this is R's `MASS::rlm`, run to convergence; under another
+    `distribution` it is `robustbase::glmrob`.
     """
-    return explain(X, y, Estimator("base", base=base), weights=weights)[1]  # type: ignore[arg-type]
+    estimator = Estimator("base", base=base)  # type: ignore[arg-type]
+    return explain(X, y, estimator, weights=weights, distribution=distribution, offset=offset)[1]
 
 
 @jax.jit

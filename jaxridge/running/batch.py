@@ -29,14 +29,20 @@ def solve_batch(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
+    distribution: str = "normal",
+    offset: ArrayLike | None = None,
 ) -> Solution:
     """`solve` for each row of Y (B, n), with a shared X (n, p) or one each (B, n, p).
 
-    `weights` are (n,) or (B, n); zeros give the data sets different numbers of rows. The fields are
-    NumPy arrays: `coef` is (B, p) for one estimator and (B, E, p) for a sequence. The work is in
-    float64 whatever JAX's global flag says, and in bounded memory.
+    `weights` and `offset` are (n,) or (B, n); zero weights give the data sets different numbers of
+    rows. The fields are NumPy arrays: `coef` is (B, p) for one estimator and (B, E, p) for a
+    sequence. The work is in float64 whatever JAX's global flag says, and in bounded memory.
     """
-    solution, _ = run(estimators, _as_batch(X, Y, weights), Options(unpenalized, standardize))
+    solution, _ = run(
+        estimators,
+        _as_batch(X, Y, weights, offset),
+        Options(unpenalized, standardize, distribution),
+    )
     return Solution(*(x[:, 0] for x in solution)) if is_single(estimators) else solution
 
 
@@ -48,11 +54,16 @@ def explain_batch(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
+    distribution: str = "normal",
+    offset: ArrayLike | None = None,
 ) -> tuple[Solution, MFit]:
     """As `solve_batch` with one estimator, and each data set's base fit, with its covariance."""
     if len(resolve(estimator)) > 1:
         raise ValueError("explain_batch takes one estimator")
-    batch, options = _as_batch(X, Y, weights), Options(unpenalized, standardize)
+    batch, options = (
+        _as_batch(X, Y, weights, offset),
+        Options(unpenalized, standardize, distribution),
+    )
     solution, details = run(estimator, batch, options, MFit._fields)
     return Solution(*(x[:, 0] for x in solution)), MFit(**details)
 
@@ -103,7 +114,8 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
 
     def one_launch(first: int) -> Found:
         counts = None if batch.counts is None else padded(batch.counts, first, True)
-        part = Rows(padded(batch.X, first, True), padded(batch.y, first, False), counts)
+        offset = None if batch.offset is None else padded(batch.offset, first, True)
+        part = Rows(padded(batch.X, first, True), padded(batch.y, first, False), counts, offset)
         solution, (fit, *_) = launch(plan, part, details)
         return jax.tree.map(lambda x: np.asarray(x)[: count - first], (solution, fit))
 
@@ -140,9 +152,13 @@ def _run_repeated(
     for total in np.unique(totals):
         alike = np.flatnonzero(totals == total)[:, None]
         rows = np.array([np.repeat(np.arange(n), counts[i]) for i in alike[:, 0]])
-        solution, fit = run(
-            estimators, Rows(X[alike, rows], batch.y[alike, rows]), options, details
+        offset = (
+            None
+            if batch.offset is None
+            else np.broadcast_to(batch.offset, counts.shape)[alike, rows]
         )
+        repeated = Rows(X[alike, rows], batch.y[alike, rows], None, offset)
+        solution, fit = run(estimators, repeated, options, details)
         last_copy = np.maximum(counts[alike[:, 0]].cumsum(axis=1) - 1, 0)
         for name in fit.keys() & _BY_ROW:
             fit[name] = np.take_along_axis(fit[name], last_copy, 1) * (counts[alike[:, 0]] > 0)
@@ -151,7 +167,9 @@ def _run_repeated(
     return jax.tree.map(lambda *fields: np.concatenate(fields)[order], *parts)
 
 
-def _as_batch(X: ArrayLike, Y: ArrayLike, weights: ArrayLike | None) -> Rows:
+def _as_batch(
+    X: ArrayLike, Y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None
+) -> Rows:
     designs, responses = np.asarray(X), np.asarray(Y)
     fits = responses.ndim == 2 and designs.shape[:-1] in (responses.shape, responses.shape[1:])
     if not fits or 0 in designs.shape[-2:]:
@@ -172,4 +190,9 @@ def _as_batch(X: ArrayLike, Y: ArrayLike, weights: ArrayLike | None) -> Rows:
                 f"weights must be finite and not negative, but one is {counts[~valid][0]}"
             )
         counts = np.atleast_2d(counts)
-    return Rows(designs if designs.ndim == 3 else designs[None], responses, counts)
+    if offset is not None and np.shape(offset) not in (responses.shape, responses.shape[1:]):
+        raise ValueError(
+            f"offset must have shape (n,) or Y's {responses.shape}, not {np.shape(offset)}"
+        )
+    known = None if offset is None else np.atleast_2d(np.asarray(offset, float))
+    return Rows(designs if designs.ndim == 3 else designs[None], responses, counts, known)

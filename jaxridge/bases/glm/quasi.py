@@ -1,0 +1,64 @@
+"""The robust quasi-likelihood fit of Cantoni and Ronchetti (2001)."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxridge.bases.glm.generalised import Generalised, Precision, Terms
+from jaxridge.bases.rows import Rows
+from jaxridge.engine.basis import Basis
+from jaxridge.engine.decompositions import triangular_root
+from jaxridge.engine.linalg import dot
+from jaxridge.engine.products import weighted_gram
+from jaxridge.engine.pytrees import STATIC, pytree
+
+
+@pytree
+@dataclasses.dataclass(frozen=True)
+class QuasiLikelihood(Generalised):
+    """Huber's ψ at c on the Pearson residuals, less its expectation: `robustbase::glmrob`.
+
+    `x_weights` also weighs each row by its place in X: "hat" by (1 − h)², with h its leverage.
+    """
+
+    c: Any = 1.345
+    x_weights: Literal["none", "hat"] = dataclasses.field(default="none", metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        if self.x_weights not in ("none", "hat"):
+            raise ValueError(f"x_weights is 'none' or 'hat', not {self.x_weights!r}")
+        if isinstance(self.c, int | float) and not self.c > 0:
+            raise ValueError(f"QuasiLikelihood's c must be positive, not {self.c}")
+
+    def terms(self, y: Array, eta: Array, dispersion: Array, share: Array) -> Terms:
+        """The score (ψ − Eψ) √W, and Huber's proposal 2 for the dispersion: Σψ² = ΣEψ²."""
+        law = self.distribution
+        r, weight = law.clipped(y, eta, dispersion, self.c), law.weight(eta, dispersion)
+        return Terms(
+            (r.psi - r.mean) * jnp.sqrt(weight * law.factor(dispersion)),
+            weight * r.mean_product * r.weight,
+            r.square - r.mean_square,
+        )
+
+    def trust(self, rows: Rows, basis: Basis) -> Array | None:
+        """The weights on X."""
+        if self.x_weights == "none":
+            return None
+        return jnp.maximum(1 - jnp.sum(basis.q**2, axis=1), 0) ** 2
+
+    def precision(
+        self, rows: Rows, q: Array, eta: Array, dispersion: Array, trust: Any
+    ) -> Precision:
+        """The sandwich M⁻¹QM⁻¹. Rules see the v for which v (X'WX)⁻¹ has its mean size."""
+        law, trust = self.distribution, 1 if trust is None else trust
+        r, weight = law.clipped(rows.y, eta, dispersion, self.c), law.weight(eta, dispersion)
+        _, root = triangular_root(weighted_gram(q, rows.times(trust * weight * r.mean_product)))
+        bread, bias = dot(root, root.T), dot(rows.times(trust * jnp.sqrt(weight) * r.mean), q)
+        meat = weighted_gram(q, rows.times(trust**2 * weight * r.mean_square))
+        meat -= jnp.outer(bias, bias) / rows.n
+        covariance = law.factor(dispersion) * dot(dot(bread, meat), bread)
+        variance = jnp.trace(covariance) / len(covariance)
+        residuals = (r.psi - r.mean) * jnp.sqrt(variance / rows.mean(r.mean_square - r.mean**2))
+        return Precision(variance, covariance, residuals, r.weight)
