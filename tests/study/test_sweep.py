@@ -208,7 +208,7 @@ def test_who_cannot_fit_a_wide_cell_fails_there_and_the_others_go_on():
     assert table.mse.isna().tolist() == [False, False, True, False]
 
 
-def test_a_mean_that_a_few_replications_decide_ties_with_nothing(design):
+def test_a_mean_that_a_few_replications_decide_is_no_tie(design):
     cauchy = dataclasses.replace(design, rho=0.5, sigma=1, outliers=0, errors="t1", seed=range(8))
     with pytest.warns(UserWarning, match="mse of OLS.* unreliable in 8 of 8 cells.*its median"):
         study = sweep(cauchy, ["OLS", "M"])

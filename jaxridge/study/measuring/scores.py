@@ -101,7 +101,9 @@ class Scores:
         apart = paired.distinguishable
         if isinstance(self.measure.best, int | float):  # the two may lie on either side of it
             apart = badness - lowest > CRITICAL_VALUE * paired.mcse
-        tied = takes_part & ~best & ~apart & self.stacked("reliable")
+        # An unreliable mean's error grows with it, and would let it tie however large it is.
+        far = np.abs(paired.difference) > np.abs(self.value - paired.difference)
+        tied = takes_part & ~best & ~apart & (self.stacked("reliable") | ~far)
         zero = np.inf if self.zero is None else self.zero
         return Standings(winner, best, tied, takes_part.any(axis=1) & (zero < lowest[:, 0]))
 
