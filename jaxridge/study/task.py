@@ -86,7 +86,8 @@ def fit_oracles(
     def fit(X: Array, y: Array, beta: Array, lengths: Array) -> Any:
         told = [YARDSTICKS[name.lower()].knowing(beta, lengths) for name in names]
         solution, bases = make_plan(told, Rows(X, y), how)(Rows(X, y), explained=bool(details))
-        return solution, [{name: getattr(base, name) for name in details} for base in bases]
+        known = [base._asdict() | {"coef_dof": base.dof[None]} if base else {} for base in bases]
+        return solution, [{name: base[name] for name in details} for base in known]
 
     return jax.vmap(fit, (_axis(X, 2), 0, 0, _axis(lengths, 1)))(X, Y, beta, lengths)
 

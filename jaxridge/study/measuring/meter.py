@@ -23,7 +23,7 @@ _SHARED_RANK = {"X": 2, "X_test": 2, "gram": 2}  # at which these lack the axis 
 _IN_UNITS = ("coef", "base_coef", "std_error", "margin")
 _SAME_K = 1e-9
 
-BASE_DETAILS = ("coef", "covariance", "dof")
+BASE_DETAILS = ("coef", "covariance", "coef_dof")
 
 
 class Fits(NamedTuple):
@@ -142,21 +142,17 @@ def _fields(fits: Fits, p: int) -> dict[str, Array]:
         "fell_back": (fits.usual >= 0) & ((k == 0) | is_usual),
         "base_coef": of_base(lambda base: base["coef"]),
         "std_error": of_base(_standard_errors),
-        "dof": of_base(_freedom),
+        "dof": of_base(lambda base: base["coef_dof"]),
         "margin": of_base(_margins),
     }
 
 
 def _margins(base: Mapping[str, Array]) -> Array:
-    return stored(stored(_critical_value(_freedom(base))) * _standard_errors(base))
+    return stored(stored(_critical_value(base["coef_dof"])) * _standard_errors(base))
 
 
 def _standard_errors(base: Mapping[str, Array]) -> Array:
     return stored(jnp.sqrt(jnp.diagonal(base["covariance"], axis1=1, axis2=2)))
-
-
-def _freedom(base: Mapping[str, Array]) -> Array:
-    return base["dof"][:, None]
 
 
 def _critical_value(dof: Array) -> Array:
