@@ -62,6 +62,11 @@ def has_estimate(status: Any) -> Any:
     return status < Status.SINGULAR.value
 
 
+def is_unbounded(status: Any) -> Any:
+    """True where the data are in order, but the estimate that they define is infinite."""
+    return (status == Status.SEPARATED.value) | (status == Status.ALL_ZERO.value)
+
+
 def first_status(*checks: tuple[Status | Array, Array]) -> Array:
     """The status of the first check whose condition holds, or else `OK`."""
     status = jnp.full((), Status.OK.value, jnp.int32)

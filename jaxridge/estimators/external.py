@@ -48,16 +48,22 @@ class External:
                 f"not {self.function!r}"
             )
 
-    def fit_each(self, data: Sequence[Data], intercept: bool) -> ExternalFits:
-        """Fit data sets of one width. An intercept, if wanted and not given, is the mean error."""
+    def fit_each(self, data: Sequence[Data], intercept: bool, linear: bool = True) -> ExternalFits:
+        """Fit data sets of one width.
+
+        In a `linear` model, an intercept that is wanted and not given is the mean error. In any
+        other, a classifier's coefficients are those of its scores, and a regressor's of log means.
+        """
         import joblib
 
         size = -(-len(data) // (_BATCHES_PER_CORE * joblib.cpu_count()))
         batches = [data[first : first + size] for first in range(0, len(data), size)]
         travelling = functools.partial(joblib.delayed(_fit_parcel), _packed(self.function))
-        sent = joblib.Parallel(-1, max_nbytes=None)(travelling(b, intercept) for b in batches)
+        sent = joblib.Parallel(-1, max_nbytes=None)(
+            travelling(b, intercept, linear) for b in batches
+        )
         fits = [
-            fit or _fit_batch(self.function, batch, intercept)
+            fit or _fit_batch(self.function, batch, intercept, linear)
             for fit, batch in zip(sent, batches, strict=True)
         ]
         trouble = next((fit.trouble for fit in fits if fit.trouble), "")
@@ -83,7 +89,9 @@ def _packed(function: Any) -> bytes:
         return b""
 
 
-def _fit_parcel(parcel: bytes, data: Sequence[Data], intercept: bool) -> ExternalFits | None:
+def _fit_parcel(
+    parcel: bytes, data: Sequence[Data], intercept: bool, linear: bool
+) -> ExternalFits | None:
     """None if the function did not survive the journey, as when its module cannot be imported."""
     import cloudpickle
 
@@ -91,30 +99,32 @@ def _fit_parcel(parcel: bytes, data: Sequence[Data], intercept: bool) -> Externa
         function = cloudpickle.loads(parcel)
     except Exception:
         return None
-    return _fit_batch(function, data, intercept)
+    return _fit_batch(function, data, intercept, linear)
 
 
-def _fit_batch(function: Any, data: Sequence[Data], intercept: bool) -> ExternalFits:
+def _fit_batch(function: Any, data: Sequence[Data], intercept: bool, linear: bool) -> ExternalFits:
     coef, trouble = np.full((len(data), data[0][0].shape[1] + 1), np.nan), ""
     for row, (X, y) in enumerate(data):
         try:
-            coef[row] = _fit(function, X, y, intercept)
+            coef[row] = _fit(function, X, y, intercept, linear)
         except Exception as error:
             trouble = trouble or f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
     return ExternalFits(coef, trouble)
 
 
-def _fit(function: Any, X: np.ndarray, y: np.ndarray, intercept: bool) -> np.ndarray:
-    p, run = X.shape[1], functools.partial(_regress, function)
+def _fit(function: Any, X: np.ndarray, y: np.ndarray, intercept: bool, linear: bool) -> np.ndarray:
+    p, run = X.shape[1], functools.partial(_regress, function, linear)
     coef = np.asarray((run if _is_regressor(function) else function)(X.copy(), y.copy()), float)
     if coef.shape not in ((p,), (p + 1,)):
         raise ValueError(f"expected {p} coefficients, or {p + 1} with an intercept: {coef.shape}")
     if not np.isfinite(coef).all():
         raise ValueError("a coefficient is NaN or infinite")
+    if intercept and not linear and len(coef) == p:
+        raise ValueError("expected the intercept first, and then the slopes")
     return coef if len(coef) > p else np.append(np.mean(y - X @ coef) if intercept else 0, coef)
 
 
-def _regress(regressor: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _regress(regressor: Any, linear: bool, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Read the coefficients off predictions, which pipelines and searches have too."""
     from sklearn.base import clone
 
@@ -122,7 +132,12 @@ def _regress(regressor: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     probes = np.vstack([np.zeros(len(steps)), np.diag(steps), rows])
     fitted = clone(regressor, safe=False)
     fitted.fit(X, y)
-    origin, along, at_rows = np.split(np.ravel(fitted.predict(probes)), [1, len(steps) + 1])
+    if linear:
+        eta = fitted.predict(probes)
+    else:
+        scores = getattr(fitted, "decision_function", None)
+        eta = scores(probes) if scores else np.log(fitted.predict(probes))
+    origin, along, at_rows = np.split(np.ravel(eta), [1, len(steps) + 1])
     slopes = (along - origin) / steps
     if np.abs(origin + rows @ slopes - at_rows).max() > 1e-5 * np.abs([*along, *at_rows]).max():
         raise ValueError("the regressor is not linear in X, so it has no coefficients")

@@ -158,10 +158,11 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
     return Plan(groups, Layout(*zip(*map(places, resolve(estimators)), strict=True)))
 
 
-def fingerprint(estimator: OneEstimator, n: int, p: int) -> str:
+def fingerprint(estimator: OneEstimator, n: int, p: int, distribution: str = NORMAL) -> str:
     """A digest that changes when the estimator's results on (n, p) data could."""
     X, y = (jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in ((n, p), (n,)))
-    numbers, tree = jax.tree.flatten(make_plan(estimator, Rows(X, y), Options()).groups)
+    plan = make_plan(estimator, Rows(X, y), Options(distribution=distribution))
+    numbers, tree = jax.tree.flatten(plan.groups)
     return digest([*structure(tree), *numbers])
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxridge.bases.status import Status
 from jaxridge.spelling import listed
 from jaxridge.study.measuring.repeats import idle_factors
 from jaxridge.study.measuring.scores import Scores
@@ -17,6 +18,14 @@ def cautions(study: Study, troubles: Mapping[str, str], damaged: Sequence[Path])
     for file in damaged:
         yield f"{file} was damaged, so it is set aside, and what was needed of it was run again"
     mse = study.scores()
+    for words in (Status.SEPARATED.message, Status.ALL_ZERO.message):
+        if names := [name for name, own in troubles.items() if own == words]:
+            most = mse.failures[:, [study.estimators.index(name) for name in names]].max()
+            yield (
+                f"up to {most:,} fits in a cell failed for {listed(names, 6)}. `failures` counts "
+                f"them, and the figures are over the replications that have an estimate: {words}"
+            )
+            troubles = {name: own for name, own in troubles.items() if own != words}
     for name, words in troubles.items():
         failures = mse.failures[:, study.estimators.index(name)].sum()
         yield f"{failures:,} fits of {name!r} failed, so its figures there are NaN: {words}"

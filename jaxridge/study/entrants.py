@@ -82,7 +82,8 @@ class Field:
 
     def fingerprint(self, entrant: Any, cell: Cell) -> str:
         """A digest that changes when the entrant's results in the cell could."""
-        key = id(entrant), None if isinstance(entrant, External) else (cell.n, cell.columns)
+        kind = cell.n, cell.columns, cell.distribution
+        key = id(entrant), None if isinstance(entrant, External) else kind
         if key not in self._fingerprints:
             with blaming(f"the estimator {entrant.name!r}"):
                 self._fingerprints[key] = _fingerprint(entrant, cell)
@@ -94,7 +95,7 @@ class Field:
 
 def options(cell: Cell) -> Options:
     """How the estimators treat the cell's columns."""
-    return Options(unpenalized=cell.columns - cell.p)
+    return Options(cell.columns - cell.p, distribution=cell.distribution)
 
 
 def refusal(entrant: Any, cell: Cell) -> str:
@@ -119,7 +120,7 @@ def _fingerprint(entrant: Any, cell: Cell) -> str:
         return entrant.fingerprint()
     if is_yardstick(entrant.name) or refusal(entrant, cell):
         return entrant.name
-    return fingerprint(entrant, cell.n, cell.p)
+    return fingerprint(entrant, cell.n, cell.p, cell.distribution)
 
 
 def _entrant(given: Any) -> Any:

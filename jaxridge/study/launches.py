@@ -13,7 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.bases.rows import Rows
+from jaxridge.bases.status import Status, is_unbounded
 from jaxridge.running import launch as runner
 from jaxridge.running.sizes import cells_in_launch, replications_in_launch
 from jaxridge.running.workers import run_in_parallel, worker_devices, working_on
@@ -125,6 +127,7 @@ def _fit(
     if task.plan is not None:
         batch = Rows(np.asarray(X)[None] if X.ndim == 2 else X, Y)
         solution, bases = runner.launch(task.plan, batch, task.details)
+        troubles = {} if cell.is_normal else _unbounded(launch, solution.status, wanted)
         fits.append(as_fits(solution, [bases[place] for place in task.unshrunk], task.usual))
     if names := tuple(oracle.name for oracle in task.oracles):
         told = _joined([part.beta for part in draws]), 1.0 if lengths is None else lengths
@@ -133,14 +136,26 @@ def _fit(
         fits.append(as_fits(solution, bases, np.full(len(names), -1)))
     if task.on_host:
         rows = np.flatnonzero(np.arange(len(Y)) % size < wanted)
-        on_host, troubles = fit_on_host(task, X, Y, cell, rows)
-        fits.append(on_host)
+        on_host, more = fit_on_host(task, X, Y, cell, rows)
+        fits, troubles = [*fits, on_host], troubles | more
     return fits, troubles
+
+
+def _unbounded(launch: Launch, statuses: Array, wanted: int) -> dict[str, str]:
+    """For each estimator that met data with no finite estimate, the commonest status's message."""
+    found = np.asarray(statuses)[np.arange(len(statuses)) % launch.size < wanted]
+    names = [launch.task.names[i] for i in np.argsort(launch.task.order)]
+    return {
+        name: Status(int(np.bincount(own[is_unbounded(own)]).argmax())).message
+        for name, own in zip(names, found.T[: len(launch.task.usual)], strict=False)
+        if is_unbounded(own).any()
+    }
 
 
 def _read(launch: Launch, cell: Cell, draws: Draws) -> dict[str, Any]:
     """What the measures read of the data. Without X and y, their program serves every n."""
     known = draws._asdict() | {"cell": numeric_levels(cell)}
+    known["distribution"] = distribution_named(cell.distribution)
     if launch.task.reads & OF_TEST:
         span = launch.start, launch.size
         known["X_test"], known["y_test"] = data.draw_test_rows(cell, span, draws.beta)

@@ -144,9 +144,9 @@ def _summed(
     results: Iterable[Result], measures: Sequence[Measure], keep: bool
 ) -> Iterator[tuple[Cell, Summary]]:
     """Each cell once it is complete."""
-    unfinished: dict[Cell, Tallies] = collections.defaultdict(lambda: Tallies(measures, keep))
+    unfinished: dict[Cell, Tallies] = {}
     for cell, piece, _ in results:
-        unfinished[cell].add(piece)
+        unfinished.setdefault(cell, Tallies(measures, keep, not cell.is_normal)).add(piece)
         if piece.stop == cell.replications:
             yield cell, unfinished.pop(cell).summary()
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxridge.bases.base import Options
+from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.estimators.estimator import Estimator
@@ -109,11 +110,12 @@ def fit_on_host(
     for column, entrant in enumerate(task.on_host):
         if entrant is ZERO:
             coef[:, column] = 0
-            coef[:, column, :first] = Y.mean(axis=1, keepdims=True)
+            law, mean = distribution_named(cell.distribution), Y.mean(axis=1, keepdims=True)
+            coef[:, column, :first] = mean if law is None else law.link(mean)
         elif isinstance(entrant, External):
             shared = X[..., first:]
             data = [(shared if X.ndim == 2 else shared[row], Y[row]) for row in rows]
-            found, trouble = entrant.fit_each(data, intercept=bool(first))
+            found, trouble = entrant.fit_each(data, bool(first), cell.is_normal)
             coef[rows, column] = found[:, 1 - first :]
             troubles |= {entrant.name: trouble} if trouble else {}
     status = np.where(np.isnan(coef[..., -1]), Status.NON_FINITE, Status.OK).astype(np.int32)
@@ -151,7 +153,7 @@ def _plan(estimators: Sequence[Estimator], cell: Cell) -> Plan:
     except Exception:
         for estimator in estimators:  # find whose rule it was
             with blaming(f"the estimator {estimator.name!r}"):
-                fingerprint(estimator, cell.n, cell.p)
+                fingerprint(estimator, cell.n, cell.p, cell.distribution)
         raise
 
 

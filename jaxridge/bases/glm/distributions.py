@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.glm.tails import half_deviance, log_probability, upper_tail
+from jaxridge.bases.glm.tails import log_probability, upper_tail
 from jaxridge.engine.pytrees import pytree
 from jaxridge.spelling import suggestion
 
 NORMAL = "normal"
+LARGE_MEAN = 3000
 
 
 class Clipped(NamedTuple):
@@ -36,6 +37,10 @@ class Distribution:
     def mean(self, eta: Array) -> Array:
         """μ. It stops short of 0 and ∞, so that a remote row spoils no sum."""
         return jnp.exp(_bounded(eta))
+
+    def link(self, mean: Array) -> Array:
+        """η."""
+        return jnp.log(mean)
 
     def slope(self, eta: Array) -> Array:
         """dμ/dη."""
@@ -64,10 +69,6 @@ class Distribution:
     def edges(self, y: Array) -> tuple[Array, ...]:
         """The distance of y from each value that only an infinite η has for its mean."""
         return (y,)
-
-    def deviance(self, y: Array, eta: Array, dispersion: Array) -> Array:
-        """Each row's deviance, as R's `glm` has it."""
-        raise NotImplementedError
 
     def dispersion_equation(self, y: Array, eta: Array, dispersion: Array, share: Array) -> Array:
         """Each row's term, which falls as the dispersion rises. `share` is (n − p) / n."""
@@ -120,6 +121,10 @@ class Binomial(Distribution):
         """1 / (1 + e^−η)."""
         return _chances(eta)[1]
 
+    def link(self, mean: Array) -> Array:
+        """log(μ / (1 − μ))."""
+        return jnp.log(mean) - jnp.log1p(-mean)
+
     def slope(self, eta: Array) -> Array:
         """μ(1 − μ)."""
         no, yes = _chances(eta)
@@ -141,10 +146,6 @@ class Binomial(Distribution):
     def edges(self, y: Array) -> tuple[Array, ...]:
         """From 0, and from 1."""
         return y, 1 - y
-
-    def deviance(self, y: Array, eta: Array, dispersion: Array) -> Array:
-        """−2 log P(y)."""
-        return 2 * (y * jnp.logaddexp(0, -eta) + (1 - y) * jnp.logaddexp(0, eta))
 
     def draw(self, key: Array, eta: Array, dispersion: Array) -> Array:
         """1 with probability μ."""
@@ -171,10 +172,6 @@ class Poisson(Distribution):
 
     name, support = "poisson", "a whole number from 0 up"
 
-    def deviance(self, y: Array, eta: Array, dispersion: Array) -> Array:
-        """2(y log(y/μ) − y + μ)."""
-        return 2 * half_deviance(y, self.mean(eta))
-
     def beyond(self, bound: Array, mean: Array, dispersion: Array) -> tuple[Array, Array, Array]:
         """From the upper tail."""
         return _counts_beyond(bound, mean, None)
@@ -194,10 +191,6 @@ class NegativeBinomial(Distribution):
     def gain(self, eta: Array, dispersion: Array) -> Array:
         """1 / (1 + αμ)."""
         return 1 / (1 + dispersion * self.mean(eta))
-
-    def deviance(self, y: Array, eta: Array, dispersion: Array) -> Array:
-        """At a given α."""
-        return 2 * half_deviance(y, self.mean(eta), dispersion)
 
     def dispersion_equation(self, y: Array, eta: Array, dispersion: Array, share: Array) -> Array:
         """The likelihood's slope in α."""
@@ -236,10 +229,6 @@ class Gamma(Distribution):
     def contains(self, y: Array) -> Array:
         """Above 0."""
         return y > 0
-
-    def deviance(self, y: Array, eta: Array, dispersion: Array) -> Array:
-        """2(y/μ − 1 − log(y/μ))."""
-        return 2 * (y / self.mean(eta) - 1 - jnp.log(y) + eta)
 
     def dispersion_equation(self, y: Array, eta: Array, dispersion: Array, share: Array) -> Array:
         """Pearson's: Σr² = n − p."""
@@ -294,4 +283,10 @@ def _counts_beyond(bound: Array, mean: Array, alpha: Any) -> tuple[Array, Array,
 
 
 def _draw_counts(key: Array, mean: Array) -> Array:
-    return jax.random.poisson(key, mean).astype(mean.dtype)
+    """JAX draws in float32, which fails large means. Cornish and Fisher's expansion serves them."""
+    first, second = jax.random.split(key)
+    small = jax.random.poisson(first, jnp.minimum(mean, LARGE_MEAN)).astype(mean.dtype)
+    z = jax.random.normal(second, mean.shape, mean.dtype)
+    return jnp.where(
+        mean < LARGE_MEAN, small, jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6)
+    )

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, status_of
-from jaxridge.bases.glm.distributions import Distribution
+from jaxridge.bases.glm.distributions import Distribution, Gamma
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.engine.ascent import Border, Slopes, Summit, ascend, once
@@ -114,7 +114,8 @@ class Generalised(Base):
         errors = self.precision(rows, weighted.q, eta, dispersion, trust)
         covariance = dot(dot(weighted.r_inverse, errors.covariance), weighted.r_inverse.T)
         scale, variance = jnp.sqrt(dispersion), errors.variance
-        fit = MFit(coef, scale, root.steps, status, variance, errors.weights, covariance, n - p)
+        dof = n - p if isinstance(law, Gamma) else jnp.full_like(n, jnp.inf)  # v is known
+        fit = MFit(coef, scale, root.steps, status, variance, errors.weights, covariance, dof)
         coordinates = dot(to_weighted, root.coordinates)
         return conclude(
             rows, options, fit, weighted, coordinates, errors.residuals, working, is_exact,

@@ -20,10 +20,10 @@ def log_probability(y: Array, mean: Array, alpha: Any = None) -> Array:
     if alpha is not None:
         constant += _stirling_error(1 / alpha) - _stirling_error(1 / alpha + some)
         constant += jnp.log1p(alpha * some) / 2
-    return -half_deviance(y, mean, alpha) - jnp.where(y > 0, constant, 0)
+    return -_half_deviance(y, mean, alpha) - jnp.where(y > 0, constant, 0)
 
 
-def half_deviance(y: Array, mean: Array, alpha: Any = None) -> Array:
+def _half_deviance(y: Array, mean: Array, alpha: Any = None) -> Array:
     """log P(Y = y) at the mean y, less that at `mean`."""
     some = jnp.where(y > 0, y, mean)
     if alpha is None:

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxridge.bases.glm.distributions import NORMAL
+
 Label = int | float | bool | str | None
 
 
@@ -75,6 +77,8 @@ class Cell:
     placement: str = "last"
     intercept: float | None = None
     scaling: str = "z"
+    distribution: str = NORMAL
+    dispersion: float | None = None
     factors: tuple[tuple[str, Label], ...] = ()
 
     def __getattr__(self, name: str) -> Any:
@@ -92,6 +96,11 @@ class Cell:
     def outlier_rows(self) -> int:
         """How many rows are outliers."""
         return round(self.outliers * self.n)
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the model is linear, with additive errors."""
+        return self.distribution == NORMAL
 
     @property
     def columns(self) -> int:

@@ -23,6 +23,7 @@ from jaxridge.study.designs.predictors import (
     predictors,
 )
 from jaxridge.study.designs.programs import compiled
+from jaxridge.study.designs.responses import draw_responses
 from jaxridge.study.designs.streams import Stream, fixed_settings, keys
 
 TEST_ROWS = 8  # in each replication; over all of them that is plenty
@@ -80,22 +81,31 @@ def draw(cell: Cell, span: Span) -> Draws:
     else:
         beta = np.array(cell.beta)
         stretch = 1.0 if cell.length is None else cell.length / (math.hypot(*cell.beta) or 1.0)
-    errors, outlier = _errors(cell, Stream.ERRORS, span, X), _outliers(cell, span)
-    if cell.contamination == "leverage":
-        X = _moved(X, outlier, cell.distance)
+    outlier = _outliers(cell, span)
+    seen = _moved(X, outlier, cell.distance) if cell.contamination == "leverage" else X
+    if not cell.is_normal:
+        y, beta = draw_responses(cell, Stream.ERRORS, span, X, stretch * np.asarray(beta), outlier)
+        return Draws(seen, y, beta, _gram(np.asarray(seen)))
+    errors = _errors(cell, Stream.ERRORS, span, X)
     harm = (
         {"inflation": cell.inflation} if cell.contamination == "inflated" else {"shift": cell.shift}
     )
     settings = _Settings(stretch, cell.intercept or 0.0, cell.sigma, **harm)
-    return Draws(X, *_responses(X, beta, errors, outlier, np.array(settings)))
+    return Draws(seen, *_responses(seen, beta, errors, outlier, np.array(settings)))
 
 
 def draw_test_rows(cell: Cell, span: Span, beta: Array) -> tuple[Any, Array]:
     """New rows of X and y for each replication, from its β, with no outliers added."""
     if cell.generator is not None:
         X, y, other = _generated(cell, Stream.TEST_GENERATOR, span)
-        return X, y + jnp.matvec(X, beta - other)
-    X = fresh_rows(_model(cell), span, test_row_count(cell))
+        if cell.is_normal:
+            return X, y + jnp.matvec(X, beta - other)
+        if (beta == other).all():
+            return X, y
+    else:
+        X = fresh_rows(_model(cell), span, test_row_count(cell))
+    if not cell.is_normal:
+        return X, draw_responses(cell, Stream.TEST_ERRORS, span, X, beta)[0]
     errors = _errors(cell, Stream.TEST_ERRORS, span, X)
     settings = np.array(_Settings(1.0, cell.intercept or 0.0, cell.sigma))
     return X, _test_responses(X, beta, errors, settings)
@@ -181,7 +191,7 @@ def _outliers(cell: Cell, span: Span) -> Any:
     return last[np.asarray(places)]
 
 
-def _gram(X: Array) -> Array:
+def _gram(X: Any) -> Array:
     return X.mT @ X / X.shape[-2]
 
 
@@ -207,6 +217,6 @@ def _test_responses(X: Array, beta: Array, errors: Array, numbers: Array) -> Arr
 
 
 def _response(linear_predictor: Array, errors: Array, outlier: Any, settings: _Settings) -> Array:
-    """The one step that knows how y is distributed about its linear predictor."""
+    """y in the linear model."""
     scale = settings.sigma + settings.inflation * outlier
     return linear_predictor + scale * errors + settings.shift * outlier

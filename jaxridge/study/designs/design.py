@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from jaxridge.bases.glm.distributions import NORMAL, distribution_named
 from jaxridge.study.designs.cell import FACTORS, Cell, OwnPredictors, label
 from jaxridge.study.designs.levels import levels, named_factors, one_of, whole_number
 
@@ -16,6 +17,7 @@ MAX_CELLS = 100_000
 MAX_ENTRIES = 50_000_000  # of X, and of X'X
 MAX_REPLICATIONS = 1_000_000_000
 PAPER_FACTORS = ("n", "p", "rho", "sigma", "outliers")
+_IDLE = {"sigma": 1.0, "errors": "normal", "dispersion": None}  # where a distribution has no use
 
 Numbers = float | Iterable[float]
 Names = str | Iterable[str]
@@ -46,6 +48,11 @@ class Design:
         generator: A JAX function `(key, cell) -> (X, y, beta)` in place of the built-in model.
         intercept: Its true value. It is fitted, never shrunk, and left out of the MSE.
         scaling: The columns that estimators see: "z" as they are drawn, or of "unit" length.
+        distribution: Of y, and of every fit: "normal", "binomial", "poisson", "negative_binomial"
+            or "gamma". Outliers are then flipped labels, or amounts with `shift` added or with
+            their mean times 1 + `inflation`. Those of "leverage" keep the y that they had.
+        dispersion: The d in the variance μ + dμ² of "negative_binomial", or dμ² of "gamma".
+            By default 1.
         factors: Factors of one's own, by name, which functions of the cell can read.
         seed: Fixes every draw. A single one is kept as a number.
         replications: One number, for all the cells.
@@ -69,6 +76,8 @@ class Design:
     placement: Names = "last"
     intercept: float | Iterable[float | None] | None = None
     scaling: Names = "z"
+    distribution: Names = NORMAL
+    dispersion: float | Iterable[float | None] | None = None
     factors: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     replications: int = 1000
     seed: int | Iterable[int] = 0
@@ -93,6 +102,12 @@ class Design:
                 raise ValueError(
                     f"{name} = {min(unused)} has no effect on a matrix of predictors; leave it out"
                 )
+        for name, idle in _IDLE.items():
+            if set(checked[name]) - {getattr(cell, name) for cell in self.cells} - {idle}:
+                raise ValueError(
+                    f"{name} has no effect on the distribution {checked['distribution'][0]!r}: "
+                    "'normal' takes sigma and errors, 'negative_binomial' and 'gamma' a dispersion"
+                )
 
     @classmethod
     def paper(cls, **changes: Any) -> "Design":
@@ -105,6 +120,8 @@ class Design:
             outliers=[0.1, 0.2, 0.3],
             replications=5000,
         )
+        if NORMAL not in levels("distribution", changes.get("distribution", NORMAL)):
+            changes = {"sigma": 1.0} | changes
         return dataclasses.replace(paper, **changes)
 
     @property
@@ -122,6 +139,7 @@ class Design:
             named = tuple((name, settings.pop(name)) for name in self.factors)
             if isinstance(own := settings["predictors"], OwnPredictors):
                 settings.update(n=own.values.shape[0], p=own.values.shape[1], rho=None)
+            settings |= {name: _IDLE[name] for name in _unused(settings)}
             cells.append(Cell(**settings, factors=named, replications=self.replications))
         own_last = sorted(cells, key=lambda cell: isinstance(cell.predictors, OwnPredictors))
         return tuple(dict.fromkeys(own_last))
@@ -178,6 +196,13 @@ def varying(cells: Sequence[Cell]) -> list[str]:
     return [name for name in cells[0].levels if len({getattr(cell, name) for cell in cells}) > 1]
 
 
+def _unused(settings: Mapping[str, Any]) -> list[str]:
+    """The factors that mean nothing for this distribution. A generator may read any of them."""
+    law = distribution_named(settings["distribution"])
+    used = ["sigma", "errors"] if law is None else ["dispersion"] * law.dispersed
+    return [name for name in _IDLE if name not in used and settings["generator"] is None]
+
+
 def _check(cell: Cell) -> None:
     """Refuse levels that are each possible, but not together."""
     own = isinstance(cell.predictors, OwnPredictors)
@@ -188,6 +213,10 @@ def _check(cell: Cell) -> None:
         raise ValueError(f"n = {cell.n:,} with p = {cell.p:,} is over {MAX_ENTRIES:,} entries")
     if own and cell.redraw:
         raise ValueError("a matrix of predictors cannot be redrawn; write a generator instead")
+    if not cell.is_normal and cell.shift < 0:
+        raise ValueError(
+            f"a shift of {cell.shift:g} would leave the range of {cell.distribution!r}"
+        )
     if isinstance(cell.beta, tuple):
         if len(cell.beta) != cell.p:
             raise ValueError(f"beta has {len(cell.beta)} entries, but p is {cell.p}")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from jaxridge.bases.glm.distributions import DISTRIBUTIONS
 from jaxridge.spelling import suggestion
 from jaxridge.study.designs import laws
 from jaxridge.study.designs.cell import Cell, Label, OwnPredictors, SavedFunction, label
@@ -171,4 +172,6 @@ _CHECKS: dict[str, Check] = {
     "placement": lambda factor, given: one_of(factor, given, ("last", "random")),
     "intercept": _optional(_FINITE),
     "scaling": lambda factor, given: one_of(factor, given, ("z", "unit")),
+    "distribution": lambda factor, given: one_of(factor, given, DISTRIBUTIONS),
+    "dispersion": _optional(_number("a number above 0", lambda value: value > 0)),
 }

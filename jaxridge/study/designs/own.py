@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -61,7 +62,10 @@ def fingerprint(cell: Cell) -> str:
 
 
 def check_randomness(cells: Iterable[Cell]) -> None:
-    """Refuse randomness from outside JAX, which `vmap` would repeat in every replication."""
+    """Refuse randomness from outside JAX, which `vmap` would repeat in every replication.
+
+    Also warn of responses that call for another distribution.
+    """
     same = functools.partial(np.allclose, rtol=1e-12, atol=0, equal_nan=True)
     for cell in {_whose(cell): cell for cell in cells if _has_function(cell)}.values():
         first, again, other = (_run(cell, jax.random.key(seed)) for seed in (0, 0, 1))
@@ -69,6 +73,11 @@ def check_randomness(cells: Iterable[Cell]) -> None:
             raise ValueError(
                 f"{_whose(cell)} must draw all its random numbers from its key, with jax.random"
             )
+        y = np.asarray([first[0], other[0]])
+        if cell.generator and cell.is_normal and ((y >= 0) & (y % 1 == 0)).all():
+            kind, name = ("labels", "binomial") if y.max() <= 1 else ("counts", "poisson")
+            words = f"gives {kind}, but the fits are linear; pass distribution={name!r} to Design"
+            warnings.warn(f"{_whose(cell)} {words}", stacklevel=3)
 
 
 def _run(cell: Cell, key: Array) -> tuple[Array, ...]:

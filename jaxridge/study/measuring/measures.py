@@ -64,7 +64,9 @@ def prediction_error(r: Replication) -> Array:
 
 def error_on_test_rows(r: Replication) -> Array:
     """The mean squared error in predicting new rows."""
-    return total((r.y_test - r.intercept - r.X_test @ r.coef) ** 2) / len(r.y_test)
+    eta = r.intercept + r.X_test @ r.coef
+    mean = eta if r.distribution is None else r.distribution.mean(eta)
+    return total((r.y_test - mean) ** 2) / len(r.y_test)
 
 
 def coverage(r: Replication) -> Array:

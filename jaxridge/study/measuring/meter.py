@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.bases.status import has_estimate, succeeded
+from jaxridge.bases.status import has_estimate, is_unbounded, succeeded
 from jaxridge.engine.linalg import stored
 from jaxridge.engine.tracing import trace, trace_hash
 from jaxridge.estimators.shrink import Solution
@@ -98,7 +98,9 @@ def measure_fits(
     estimated = has_estimate(own["status"])
     of_estimator = {name: 0 if name in own else None for name in (*own, *data)}
     of_replication = dict.fromkeys(of_estimator, 0) | {
-        name: None for name, x in data.items() if name == "cell" or x.ndim == _SHARED_RANK.get(name)
+        name: None
+        for name, x in data.items()
+        if name in ("cell", "distribution") or x.ndim == _SHARED_RANK.get(name)
     }
 
     def apply(function: Any, reads: Mapping[str, None]) -> Array:
@@ -109,9 +111,10 @@ def measure_fits(
 
     counted = (jnp.arange(len(beta)) < wanted)[:, None]
     error = jnp.where(estimated[..., None], own["coef"] - beta[:, None], jnp.nan)
+    bounded = (counted & ~is_unbounded(own["status"]))[..., None]  # these stand for all
     totals = Totals(
         failures=jnp.sum(counted & ~succeeded(own["status"]), axis=0),
-        error=jnp.sum(jnp.where(counted[..., None], error, 0), axis=0),
+        error=jnp.sum(jnp.where(bounded, error, 0), 0) * (wanted / jnp.maximum(bounded.sum(0), 1)),
         signal=jnp.full(estimated.shape[1], jnp.sum(jnp.where(counted, beta**2, 0))),
     )
     # With the status, there is something to map over whatever else a measure reads.

@@ -35,7 +35,14 @@ def idle_factors(cells: Sequence[Cell], original: np.ndarray) -> list[str]:
 
 def _effective(cell: Cell) -> tuple[object, ...]:
     if cell.generator is not None:
-        return label(cell.generator), cell.n, cell.p, cell.scaling, cell.intercept is None
+        return (
+            label(cell.generator),
+            cell.n,
+            cell.p,
+            cell.scaling,
+            cell.intercept is None,
+            cell.distribution,
+        )
     idle = {*_SOMETIMES_IDLE, *dict(cell.factors)}
     return tuple(label(level) for name, level in cell.levels.items() if name not in idle)
 

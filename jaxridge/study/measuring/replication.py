@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.spelling import suggestion
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.data import test_row_count
@@ -29,6 +30,7 @@ class Replication:
         X, y, gram: The data, and X'X / n.
         X_test, y_test: New rows from the same model, with no outliers added.
         cell: The numeric levels of the cell, as in `r.cell.sigma`.
+        distribution: None if it is normal; otherwise `r.distribution.mean(eta)` is the mean.
     """
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
@@ -67,9 +69,17 @@ def field_shapes(cell: Cell) -> dict[str, Any]:
         "X_test": array(rows, p),
         "y_test": array(rows),
         "cell": dict.fromkeys(numeric_levels(cell), array()),
+        "distribution": distribution_named(cell.distribution),
     }
 
 
 def kind_of(cell: Cell) -> tuple[Any, ...]:
     """A key that is equal for cells whose fits and fields have the same shapes."""
-    return cell.n, cell.p, cell.columns, test_row_count(cell), *numeric_levels(cell)
+    return (
+        cell.n,
+        cell.p,
+        cell.columns,
+        cell.distribution,
+        test_row_count(cell),
+        *numeric_levels(cell),
+    )

@@ -108,12 +108,43 @@ class Mean:
         return figure_of_means(self.count, self.mean, self.products, size, nonzero)
 
 
+class MeanOfKnown:
+    """Means and their covariances, each over the replications in which it is not NaN."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.origin: Any = None  # near the means, so that the sums cancel few digits
+        self.sums: Any = (0,) * 5
+
+    @np.errstate(all="ignore")
+    def add(self, values: np.ndarray) -> None:
+        """Take in (E, replications) more values."""
+        known = (~np.isnan(values)).astype(float)
+        if self.origin is None:
+            self.origin = np.nansum(values, axis=1) / np.maximum(known.sum(axis=1), 1)
+        centred = np.where(known, values - self.origin[:, None], 0)
+        sizes = np.nansum(np.abs(values), axis=1), np.sum(np.abs(values) > 0, axis=1)
+        new = _products(centred), centred @ known.T, _products(known), *sizes
+        self.sums, self.count = tuple(map(np.add, self.sums, new)), self.count + values.shape[1]
+
+    @np.errstate(all="ignore")
+    def figure(self) -> Figure:
+        """The means so far."""
+        products, sums, pairs, size, nonzero = self.sums
+        known = np.diagonal(pairs)
+        mean = np.diagonal(sums) / known
+        products = products - sums * mean - (sums * mean).T + pairs * np.outer(mean, mean)
+        figure = figure_of_means(known, self.origin + mean, products, size / known, nonzero / known)
+        return figure._replace(count=np.full(len(mean), self.count))
+
+
 @np.errstate(all="ignore")
 def figure_of_means(
-    count: int, mean: np.ndarray, products: np.ndarray, size: np.ndarray, nonzero: Any = 1
+    count: Any, mean: np.ndarray, products: np.ndarray, size: np.ndarray, nonzero: Any = 1
 ) -> Figure:
     """From the sums of products about the means, the mean sizes, and the shares that are not 0."""
-    covariance = _finite(products / (count * (count - 1) or np.nan))
+    pairs = np.multiply.outer(*[count * (count - 1.0)] * 2) ** 0.5
+    covariance = _finite(products / np.where(pairs > 0, pairs, np.nan))
     mcse = np.sqrt(np.maximum(np.diagonal(covariance), 0))
     mean_square = np.diagonal(products) / count + mean**2
     # Among the values that are not 0, or any rate of rare events would count as heavy.
@@ -124,14 +155,16 @@ def figure_of_means(
 class Median:
     """Medians: exact up to `EXACT_MEDIAN` replications, and whatever the order, within 0.05%."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, skips_nan: bool = False) -> None:
+        self.skips_nan, self.count = skips_nan, 0
+        self.known: Any = 0  # for each estimator
         self.waiting: list[np.ndarray] = []
         self.counted: list[tuple[np.ndarray, np.ndarray]] = []  # distinct values, and how often
 
     def add(self, values: np.ndarray) -> None:
         """Take in (E, replications) more values."""
         self.count += values.shape[1]
+        self.known = self.known + np.sum(~(np.isnan(values) & self.skips_nan), axis=1)
         self.waiting.append(values)
         if sum(part.shape[1] for part in self.waiting) > EXACT_MEDIAN:
             self._compact()
@@ -139,25 +172,29 @@ class Median:
     @np.errstate(all="ignore")
     def figure(self) -> Figure:
         """The medians so far. Their errors come from the ranks that bound a 95% interval."""
-        middle, reach = (self.count - 1) / 2, min(0.98 * self.count**0.5, (self.count - 1) / 2)
-        places = np.array([middle, middle - reach, middle + reach, self.count - 1])
+        count = np.maximum(self.known, 1)
+        middle, reach = (count - 1) / 2, np.minimum(0.98 * count**0.5, (count - 1) / 2)
+        places = np.column_stack([middle, middle - reach, middle + reach, count - 1])
         below, above = map(self._ranked(), (np.floor(places), np.ceil(places)))
         median, low, high, last = (below + places % 1 * (above - below)).T
         spoilt = np.isnan(above[:, -1])  # NaN sorts last
         figure = Figure.missing(len(last))
         figure.count[:] = self.count
         figure.value[:] = np.where(spoilt, np.nan, median)
-        figure.mcse[:] = np.where(spoilt, np.nan, (high - low) / (4 * reach) * self.count**0.5)
+        figure.mcse[:] = np.where(spoilt, np.nan, (high - low) / (4 * reach) * count**0.5)
         return figure
 
     def _ranked(self) -> Any:
         """A function from ranks to each estimator's values there."""
         if not self.counted:
             ordered = np.sort(np.concatenate(self.waiting, axis=1))
-            return lambda ranks: ordered[:, ranks.astype(int)]
+            return lambda ranks: np.take_along_axis(ordered, ranks.astype(int), axis=1)
         self._compact()
         return lambda ranks: np.array(
-            [x[np.searchsorted(np.cumsum(often), ranks, "right")] for x, often in self.counted]
+            [
+                x[np.searchsorted(np.cumsum(often), own, "right")]
+                for (x, often), own in zip(self.counted, ranks, strict=True)
+            ]
         )
 
     def _compact(self) -> None:
@@ -172,16 +209,19 @@ class Median:
         self.waiting = []
 
 
-def tally_for(measure: Measure) -> Mean | Median:
-    """An empty tally of the kind that the measure needs."""
-    return Median() if measure.median else Mean()
+def tally_for(measure: Measure, skips_nan: bool = False) -> Mean | MeanOfKnown | Median:
+    """An empty tally of the kind that the measure needs.
+
+    Labels and counts are now and then separated by chance, which must not make a whole cell NaN.
+    """
+    return Median(skips_nan) if measure.median else MeanOfKnown() if skips_nan else Mean()
 
 
 class Tallies:
     """Sums up a cell from its pieces, which come in order and all have the same estimators."""
 
-    def __init__(self, measures: Sequence[Measure], keep: bool) -> None:
-        self._tallies = {measure: tally_for(measure) for measure in measures}
+    def __init__(self, measures: Sequence[Measure], keep: bool, skips_nan: bool = False) -> None:
+        self._tallies = {measure: tally_for(measure, skips_nan) for measure in measures}
         self._kept: list[Mapping[str, np.ndarray]] | None = [] if keep else None
         self._totals: Any = (0, 0, 0)
 
