@@ -12,7 +12,7 @@ import pandas as pd
 from jaxridge.analysis.diagnostics import left_in_residuals
 from jaxridge.analysis.inference import require_level
 from jaxridge.analysis.inputs.frames import require_size
-from jaxridge.analysis.runs import Run
+from jaxridge.analysis.runs import Run, following
 from jaxridge.analysis.scaling import standardize_y
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
@@ -157,5 +157,6 @@ def _refits(run: Run, truth: Run, rows: np.ndarray, errors: np.ndarray) -> list[
         return [jax.tree.map(lambda x, i=i: x[i, 1:], found) for i in range(len(estimators))]
 
     if truth is not run:
-        return refit(run, [run.estimator]) + refit(truth, [truth.estimator])
+        plain = following(truth.estimator, truth.base.weights[rows], len(truth.base.coef))
+        return refit(run, [run.estimator]) + refit(truth, [plain])
     return refit(run, [run.estimator, Estimator("unshrunk", base=run.estimator.base)])

@@ -1,6 +1,7 @@
-"""What `fit` warns of."""
+"""What `fit` warns of, and the other notes under a summary."""
 
 from jaxridge.analysis import diagnostics
+from jaxridge.analysis.inference import obstacle
 from jaxridge.analysis.runs import Run
 from jaxridge.bases.status import Status
 from jaxridge.spelling import listed
@@ -31,3 +32,27 @@ def cautions(run: Run) -> list[str]:
             f"no spread to judge the others by, so it ignores {listed(data.index[ignored])}"
         )
     return found
+
+
+def notes(run: Run, warned: list[str]) -> list[str]:
+    """Which fit the figures belong to, and then all else that a reader should know."""
+    found = [_provenance(run), *(f"Note: {caution}." for caution in warned)]
+    if diagnostics.is_saturated(run):
+        found.append(
+            "With so few rows the fit can pass through nearly all of them, so the scale says "
+            "little about the errors; `compare` measures those."
+        )
+    if len(run.data.dropped):
+        found.append(f"Rows left out for a missing value: {listed(run.data.dropped)}.")
+    return found
+
+
+def _provenance(run: Run) -> str:
+    if reason := obstacle(run):
+        return f"There are no standard errors, p-values or intervals: {reason}."
+    if run.unshrunk is run and not run.estimator.shrinks:
+        return "Nothing is shrunk, so every figure belongs to the one fit."
+    return (
+        "The estimates, R-squared and residual scale are the shrunken fit's; the standard errors, "
+        "p-values and intervals are the unshrunk fit's."
+    )

@@ -15,7 +15,7 @@ from jaxridge.bases.base import Sources
 from jaxridge.bases.status import Status
 
 LEVEL = 0.95
-_MOST_SOURCES = 1000  # rows, besides a few for each column; the others' noise is negligible
+_MOST_SOURCES = 200  # rows, besides a few for each column; the others' noise is negligible
 _CELLS_AT_ONCE = 4_000_000
 
 
@@ -114,23 +114,24 @@ class Inference:
         """Satterthwaite's, for each row of weights on the core's coefficients."""
         if self.run.sources is None:
             return self.run.base.dof
-        r, noisiest = self._noisiest
+        gram, noisiest = self._noisiest
 
         def roughness(part: np.ndarray) -> np.ndarray:
-            sizes = np.linalg.norm(part @ r.T, axis=1, keepdims=True)
-            moves = part @ noisiest.influence.T / np.where(sizes > 0, sizes, 1)
-            return noisiest.roughness(moves**2)
+            totals = np.sum(part @ gram * part, axis=1, keepdims=True)
+            squares = (part @ noisiest.influence.T) ** 2
+            return noisiest.roughness(squares / np.where(totals > 0, totals, 1))
 
         parts = np.array_split(core, 1 + len(core) * len(noisiest.noise) // _CELLS_AT_ONCE)
         return _smaller(self.run.base.dof, np.concatenate([roughness(part) for part in parts]))
 
     @cached_property
     def _noisiest(self) -> tuple[np.ndarray, Sources]:
-        """The triangular factor of all rows' influence, and the rows that can add most noise."""
+        """The Gram matrix of all rows' influence, and the rows that can add most noise."""
         influence, noise = self.run.sources  # type: ignore[misc]
-        q, r = np.linalg.qr(influence)
-        rows = np.argsort(-noise * np.sum(q**2, axis=1) ** 2)[: _MOST_SOURCES + 4 * len(r)]
-        return r, Sources(influence[rows], noise[rows])
+        gram = influence.T @ influence
+        leverage = np.einsum("ij,ij->i", influence @ np.linalg.pinv(gram), influence)
+        rows = np.argsort(-noise * leverage**2)[: _MOST_SOURCES + 4 * len(gram)]
+        return gram, Sources(influence[rows], noise[rows])
 
     @property
     def _unit(self) -> float:

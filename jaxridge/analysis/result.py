@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxridge.analysis import diagnostics
 from jaxridge.analysis.bootstrap import Bootstrap, bootstrap
-from jaxridge.analysis.cautions import cautions
+from jaxridge.analysis.cautions import cautions, notes
 from jaxridge.analysis.contrasts import INTERCEPT, named_places
 from jaxridge.analysis.inference import LEVEL, Inference, Test, obstacle, require_level
 from jaxridge.analysis.observations import Observations
@@ -18,7 +18,6 @@ from jaxridge.analysis.prediction import observation_bounds
 from jaxridge.analysis.runs import Run
 from jaxridge.analysis.summary import Summary, summarise
 from jaxridge.bases.status import Status
-from jaxridge.spelling import listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -160,19 +159,11 @@ class Fit:
 
     def summary(self, intervals: pd.DataFrame | None = None) -> Summary:
         """The fit as text, which a notebook shows as tables; with any `bootstrap().intervals()`."""
-        terms, notes = self._terms(), [self._provenance]
-        notes += [f"Note: {caution}." for caution in self.cautions]
+        terms, lines = self._terms(), notes(self._run, self.cautions)
         if intervals is not None:
             terms = terms.assign(lower=intervals.lower, upper=intervals.upper)
-            notes.insert(1, "The lower and upper bounds are the bootstrap's.")
-        if diagnostics.is_saturated(self._run):
-            notes.append(
-                "With so few rows the fit can pass through nearly all of them, so the scale says "
-                "little about the errors; `compare` measures those."
-            )
-        if len(self.dropped):
-            notes.append(f"Rows left out for a missing value: {listed(self.dropped)}.")
-        return summarise(terms, self._overall().iloc[0], self._rows(), notes)
+            lines.insert(1, "The lower and upper bounds are the bootstrap's.")
+        return summarise(terms, self._overall().iloc[0], self._rows(), lines)
 
     def bootstrap(self, resamples: int = 2000, seed: int = 0) -> Bootstrap:
         """Refit on resampled errors, with k and q estimated afresh each time, in one batch."""
@@ -235,17 +226,6 @@ class Fit:
         if unshrunk is None or reason:
             raise ValueError(f"there is no honest test or interval: {reason}")
         return Inference(unshrunk)
-
-    @property
-    def _provenance(self) -> str:
-        if reason := obstacle(self._run):
-            return f"There are no standard errors, p-values or intervals: {reason}."
-        if self._run.unshrunk is self._run and not self._run.estimator.shrinks:
-            return "Nothing is shrunk, so every figure belongs to the one fit."
-        return (
-            "The estimates, R-squared and residual scale are the shrunken fit's; the standard "
-            "errors, p-values and intervals are the unshrunk fit's."
-        )
 
     @property
     def _shown(self) -> slice:

@@ -74,6 +74,12 @@ def suited(estimator: Estimator, data: Observations) -> Estimator:
     return Estimator(estimator.name, base=estimator.base.unshrunk() or Huber())
 
 
+def following(unshrunk: Estimator, weights: np.ndarray, p: int) -> Estimator:
+    """An unshrunk estimator that is given a first fit's robust weights, for p columns."""
+    padding = padded_rows(1, len(weights), p) - len(weights)  # so that many n share a program
+    return unshrunk.on(unshrunk.base.after(np.pad(weights, (0, padding))))
+
+
 def run_estimator(
     data: Observations, choice: Any, y_scale: YScale, after: np.ndarray | None = None
 ) -> Run:
@@ -91,8 +97,7 @@ def run_estimator(
     base = estimator.base
     standardised = standardise(data, data.counts, y_scale, base.sees_columns)
     if after is not None:
-        padding = padded_rows(1, *standardised.design.shape) - len(after)
-        estimator = estimator.on(base.after(np.pad(after, (0, padding))))
+        estimator = following(estimator, after, standardised.design.shape[1])
     fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]
     wanted = (*fields, "trust", "penalties", "sources")
     solutions, details = run(estimator, standardised.batch, standardised.options, wanted)

@@ -10,8 +10,8 @@ from jaxridge.bases.rows import Rows
 from jaxridge.engine.decompositions import triangular_root
 from jaxridge.engine.linalg import dot
 
-EMPTIED = 0.25  # the share of a level's rows below which those that are kept cannot speak for it
-SPLIT = 0.42  # the share of rejected rows at which they rival the others: a half, less leakage
+EMPTIED = 0.82  # the share of rejected rows at which a level has none: all, less leakage
+SPLIT = 0.42  # the share of rejected rows at which they rival the others: a half, likewise
 
 
 def nearby(rows: Rows, q: Array, values: Array) -> Array:
@@ -32,9 +32,11 @@ class Cells(NamedTuple):
         """In a one-way layout, 1 over the size of each row's level."""
         return jnp.sum(self.q**2, axis=1)
 
-    def emptied(self, rows: Rows, kept: Array) -> Array:
-        """The rows of levels that have lost nearly all of theirs."""
-        return nearby(rows, self.q, ~kept) > 1 - EMPTIED
+    def recalled(self, rows: Rows, kept: Array) -> Array:
+        """The tamer rows of each level that has lost nearly all of its own, and needs some."""
+        emptied = ~kept & (nearby(rows, self.q, ~kept) > EMPTIED)
+        size = jnp.where(emptied, jnp.log1p(jnp.abs(rows.y)), 0)
+        return emptied & (nearby(rows, self.q, size) > (size - 0.1) * nearby(rows, self.q, emptied))
 
     def doubt(self, rows: Rows, kept: Array, residuals: Array) -> Array:
         """A covariance for the levels whose rejected rows could as well be the right ones."""

@@ -35,9 +35,9 @@ class Refit(Base):
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Run the first fit, unless its weights are given, and then least squares."""
-        is_base = isinstance(self.first, Base)
-        weights = self.first.fit(rows, options).fit.weights if is_base else self.first
-        return refit(rows, options, weights)
+        if isinstance(self.first, Base):
+            return refit(rows, options, self.first.fit(rows, options).fit.weights)
+        return refit(rows, options, self.first[: len(rows.y)])  # which may be padded further
 
     def after(self, weights: Any) -> Base:
         """Nothing else of the first fit matters."""
@@ -60,7 +60,7 @@ class _Hearing(NamedTuple):
 def refit(rows: Rows, options: Options, weights: Array) -> BaseResult:
     """The result, given robust weights from 0 to 1. Its own weights are 0 or 1."""
     cells, kept = cells_of(rows, options), weights > TRUSTED
-    kept |= cells.emptied(rows, kept)
+    kept |= cells.recalled(rows, kept)
 
     def hear(kept: Array, _: None) -> tuple[Array, _Hearing]:
         heard = _hear(rows, options, cells, kept)
@@ -79,7 +79,7 @@ def _hear(rows: Rows, options: Options, cells: Cells, kept: Array) -> _Hearing:
     local = jnp.fmax(local, pooled) + jnp.finfo(q.dtype).tiny
     unequal = 1 - jnp.minimum(UNEQUAL * pooled / local, 1) ** 2
     # Student's t on ν degrees of freedom has about the normal score √(ν log(1 + t²/ν)).
-    nu = 1 / (1 / dof + unequal * jnp.minimum(leverage, 1))
+    nu = 1 / (1 / dof + unequal**2 * jnp.minimum(leverage, 1))
     score = root_or_zero(nu * jnp.log1p(residuals**2 / (local * (1 + leverage) * nu)))
     # Nearly any y is plausible at a remote x, so the first fit's verdict on such a row stands.
     is_near = leverage < 4 * cells.leverage + (3 * p + 20) / dof
@@ -107,7 +107,8 @@ def _with_errors(rows: Rows, cells: Cells, heard: _Hearing) -> BaseResult:
     counts = rows.times(jnp.ones_like(local))
     sources = Sources(
         pulls * root_or_zero(jnp.where(kept, counts * local, 0))[:, None],
-        own**2 / (shown * jnp.where(counts > 0, counts, 1)),
+        # The pooled part is a floor, which thins the lower tail: hence one more power of `own`.
+        own**3 / (shown * jnp.where(counts > 0, counts, 1)),
     )
     return result._replace(
         fit=result.fit._replace(covariance=covariance),
