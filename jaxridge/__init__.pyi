@@ -4,6 +4,7 @@ from .analysis.comparison import compare as compare
 from .analysis.fitting import fit as fit
 from .analysis.inference import Test as Test
 from .analysis.result import Fit as Fit
+from .bases.adaptive import Adaptive as Adaptive
 from .bases.base import MFit as MFit
 from .bases.glm.quasi import QuasiLikelihood as QuasiLikelihood
 from .bases.least_squares import LeastSquares as LeastSquares

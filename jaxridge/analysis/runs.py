@@ -87,8 +87,7 @@ def run_estimator(
 
     An unshrunk fit comes `after` the robust weights of a shrunken one.
     """
-    if choice is None:
-        choice = DEFAULT_ESTIMATOR if len(data.y) > data.X.shape[1] + 1 else "penalised"
+    choice = DEFAULT_ESTIMATOR if choice is None else choice
     estimator, *others = resolve(choice)
     if others:
         raise ValueError("fit takes one estimator; `compare` takes several")

@@ -69,7 +69,7 @@ class Ridge(Penalising):
         squares, weights = rows.sum(residuals**2), jnp.ones_like(residuals)
         scale, absent = root_or_zero(squares / rows.n), jnp.nan * squares
         fit = MFit(coef, scale, jnp.int32(0), status, absent, weights, absent, absent)
-        return conclude_penalised(rows, columns, fit, self.k, penalties, residuals)
+        return conclude_penalised(rows, columns.spread, fit, self.k, penalties, residuals)
 
 
 def project(rows: Rows, q: Array, values: Array) -> Array:

@@ -62,7 +62,7 @@ class Penalised(Penalising):
         fit = MFit(coef, root.scale, root.steps, status, absent, weights, absent, absent)
         kinked = status == Status.EXACT_FIT.value
         return conclude_penalised(
-            rows, columns, fit, k, columns.penalties(k), residuals, None, kinked
+            rows, columns.spread, fit, k, columns.penalties(k), residuals, None, kinked
         )
 
 

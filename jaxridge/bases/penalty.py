@@ -71,9 +71,10 @@ def centre(rows: Rows, options: Options) -> Centred:
     return Centred(design, free_inverse, overlap, spread, varies)
 
 
-def mean_k(sizes: Array, ks: Array) -> Array:
+def mean_k(sizes: Array, ks: Array, among: Any = True) -> Array:
     """One k for many: their mean, weighted by 1 / (λ + k), so that no huge one takes it over."""
-    return total(ks / (sizes + ks)) / total(1 / (sizes + ks))
+    shares = among / (sizes + ks)
+    return total(shares * ks) / (total(shares) + jnp.finfo(ks.dtype).tiny)
 
 
 def penalised_basis(rows: Rows, penalties: Array, trust: Array | None = None) -> Basis:
@@ -88,7 +89,7 @@ def penalised_basis(rows: Rows, penalties: Array, trust: Array | None = None) ->
 
 def conclude_penalised(
     rows: Rows,
-    columns: Centred,
+    spread: Array,
     fit: MFit,
     k: Array,
     penalties: Array,
@@ -106,10 +107,10 @@ def conclude_penalised(
     dof = rows.n - rows.sum(trust * jnp.sum(basis.q**2, axis=1))
     variance = rows.sum(residuals**2) / dof
     fit = fit._replace(variance=variance, covariance=covariance_of(basis, variance), dof=dof)
-    coordinates, options = dot(basis.r, fit.coef), Options(columns.first)
+    coordinates, options = dot(basis.r, fit.coef), Options(len(penalties) - len(spread))
     result = conclude(rows, options, fit, basis, coordinates, residuals, trust, kinked)
     return result._replace(
-        frame=result.frame._replace(spread=columns.spread),
+        frame=result.frame._replace(spread=spread),
         mse=jnp.full_like(result.k, jnp.nan),
         k=result.k + k,
         penalties=penalties,

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxridge.engine.linalg import counted
-from jaxridge.engine.median import middle_sizes_of_one
+from jaxridge.engine.median import quantile_size
 
 
 class Rows(NamedTuple):
@@ -44,13 +44,14 @@ class Rows(NamedTuple):
         return self.sum(values) / self.n
 
     def median_size(self, values: Array) -> Array:
-        """The median of |values| over the rows. Derivatives do not pass through."""
-        lower, upper = middle_sizes_of_one(values, self.counts, self.mean(jnp.abs(values)) / 2)
-        return (lower + upper) / 2
+        """The median of |values| over the rows."""
+        return quantile_size(values, self.counts, 0.5)
 
     def median(self, values: Array) -> Array:
-        """The median over the rows. Derivatives do not pass through."""
-        above, below = self.median_size(jnp.maximum(jnp.stack([values, -values], -1), 0)).T
+        """The median over the rows."""
+        # A value of zero has to count on one side, and wholly, or its derivative would be lost.
+        sides = jnp.stack([jnp.where(values >= 0, values, 0), jnp.where(values < 0, values, 0)], -1)
+        above, below = self.median_size(sides).T
         return (above - below).T
 
     def present(self) -> "Rows":

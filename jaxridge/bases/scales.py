@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxridge.engine.folds import counted_sum
 from jaxridge.engine.linalg import counted, standardise
-from jaxridge.engine.median import middle_sizes, middle_sizes_of_one
+from jaxridge.engine.median import middle_gradient, middle_sizes, middle_sizes_of_one
 from jaxridge.engine.pytrees import pytree
 
 NORMAL_MAD = 0.6745  # as R's MASS::rlm rounds it
@@ -41,24 +41,13 @@ class Mad(Scale):
     def update(self, residuals: Array, guess: Array, counts: Counts) -> tuple[Array, Array]:
         """The exact scale, and its gradient."""
         lower, upper = middle_sizes(residuals, counts, guess * NORMAL_MAD)
-        return (lower + upper) / (2 * NORMAL_MAD), _gradient(residuals, counts, lower, upper)
+        gradient = middle_gradient(residuals, counts, lower, upper) * (1 / NORMAL_MAD)
+        return (lower + upper) / (2 * NORMAL_MAD), gradient
 
     def near(self, residuals: Array, scale: Array, counts: Counts) -> Scale:
         """While the same rows stay in the middle, the median is linear."""
         middle = middle_sizes_of_one(residuals, counts, scale * NORMAL_MAD)
-        return _Linear(_gradient(residuals, lax.stop_gradient(counts), *middle))
-
-
-def _gradient(residuals: Array, counts: Counts, lower: Array, upper: Array) -> Array:
-    """Each middle value makes half of the median, and the rows that tie for it share that half."""
-
-    def share(middle: Array) -> Array:
-        tied = counted_sum(counts, lambda r: (jnp.abs(r) == middle).astype(r.dtype), residuals)
-        each = 1 / (2 * NORMAL_MAD * jnp.where(tied > 0, tied, 1))
-        return jnp.where(jnp.abs(residuals) == middle, each, 0)
-
-    shares = share(lower) + share(upper)
-    return counted(counts, jnp.where(residuals < 0, -shares, shares))
+        return _Linear(middle_gradient(residuals, lax.stop_gradient(counts), *middle) / NORMAL_MAD)
 
 
 @pytree

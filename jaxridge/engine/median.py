@@ -4,33 +4,38 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxridge.engine.batching import all_at_once, lanes_last
 from jaxridge.engine.folds import counted_sum, is_folded, lane_count, row_max, row_sum
 from jaxridge.engine.kernels import one_kernel
 from jaxridge.engine.linalg import counted, stored
-from jaxridge.engine.platform import PLAIN
+from jaxridge.engine.platform import PLAIN, on_gpu
 from jaxridge.engine.sharding import varying_with
 
 KEY_BITS = 15
 LAST_KEY = 2**KEY_BITS - 1
-LONGEST_RANKING = 256
+LONGEST_RANKING, LONGEST_SORTING = 256, 2048
 
 
-def middle_sizes(values: Array, counts: Array | None, guess: Array) -> tuple[Array, Array]:
+def middle_sizes(
+    values: Array, counts: Array | None, guess: Array, share: Any = 0.5, alone: bool = False
+) -> tuple[Array, Array]:
     """The two middle values of |`values`| (n, lanes), with each row repeated as its count says.
 
-    They are equal if the rows are odd in number. The result is exact whatever the `guess`; one
-    within a factor of three makes it faster.
+    They are equal if the rows are odd in number. A `share` of ¾ gives those of the quartile. The
+    result is exact whatever the `guess`; one within a factor of three makes it faster. If the lanes
+    are the columns of one data set `alone`, compiling counts for more than running.
     """
     n, lanes = values.shape
-    ranks = _middle_ranks(counts, n)
-    if PLAIN:
-        return _by_sorting(jnp.abs(values), counts, ranks)
-    if n <= LONGEST_RANKING and not is_folded(lanes):
+    ranks = _ranks(counts, n, share)
+    if on_gpu() and n <= LONGEST_RANKING and not PLAIN:
         return _by_ranking(jnp.abs(values), counts, ranks)
+    if PLAIN or n <= LONGEST_SORTING and (alone or not is_folded(lanes)):
+        return _by_sorting(jnp.abs(values), counts, ranks)
     if counts is not None and counts.dtype != bool:
         lower, upper = (_by_radix(values, counts, rank, guess)[1] for rank in ranks)
         return lower, upper
@@ -40,19 +45,63 @@ def middle_sizes(values: Array, counts: Array | None, guess: Array) -> tuple[Arr
     return jnp.where(ranks[0] < ranks[1], before, upper), upper
 
 
-def middle_sizes_of_one(values: Array, counts: Array | None, guess: Array) -> tuple[Array, Array]:
-    """`middle_sizes` for the columns (n, ...) of one data set. Derivatives do not pass through."""
+def middle_sizes_of_one(
+    values: Array, counts: Array | None, guess: Array, share: Any = 0.5
+) -> tuple[Array, Array]:
+    """`middle_sizes` for the columns (n, ...) of one data set. Derivatives do not pass through.
+
+    The counts are for whole rows or for each entry, and the share is one or one for each column.
+    """
 
     def select(own: tuple[Array, Array], counts: Array | None) -> Any:
-        values, guess = own
-        lanes = jnp.moveaxis(values, 0, -1)
+        values, guess = lanes_last(own)
+        n, members = len(values), values.shape[-1]
         if counts is not None:
             counts = lanes_last(counts)
-            counts = counts if counts.shape[1] == 1 else jnp.tile(counts, guess[0].size)
-        found = middle_sizes(lanes.reshape(len(lanes), -1), counts, lanes_last(guess).ravel())
-        return tuple(jnp.moveaxis(x.reshape(lanes.shape[1:]), -1, 0) for x in found)
+            if counts.size > n:
+                counts = jnp.expand_dims(counts, range(1, 1 + values.ndim - counts.ndim))
+                counts = jnp.broadcast_to(counts, values.shape)
+            counts = counts.reshape(n, -1)
+        shares = np.repeat(share, members) if np.ndim(share) else share
+        found = middle_sizes(values.reshape(n, -1), counts, guess.ravel(), shares, members == 1)
+        return tuple(jnp.moveaxis(x.reshape(guess.shape), -1, 0) for x in found)
 
     return all_at_once(select, (values, guess), counts)
+
+
+def quantile_size(values: Array, counts: Array | None, share: Any) -> Array:
+    """The mean of `middle_sizes_of_one`, with its derivative in the values."""
+    fixed, counts = lax.stop_gradient((values, counts))
+    middle = middle_sizes_of_one(fixed, counts, jnp.mean(jnp.abs(fixed), axis=0) / 2, share)
+    return _with_gradient(values, counts, *middle)
+
+
+def middle_gradient(values: Array, counts: Array | None, lower: Array, upper: Array) -> Array:
+    """That of (lower + upper) / 2. Rows that tie for one of them share its half."""
+
+    def part(middle: Array) -> Array:
+        tied = counted_sum(counts, lambda x: (jnp.abs(x) == middle).astype(x.dtype), values)
+        return jnp.where(jnp.abs(values) == middle, 0.5 / jnp.where(tied > 0, tied, 1), 0)
+
+    parts = part(lower) + part(upper)
+    return counted(counts, jnp.where(values < 0, -parts, parts))
+
+
+@jax.custom_jvp
+def _with_gradient(values: Array, counts: Array | None, lower: Array, upper: Array) -> Array:
+    return (lower + upper) / 2
+
+
+@_with_gradient.defjvp
+def _with_gradient_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    values, counts, lower, upper = lax.stop_gradient(primals)
+
+    counts_axis = -1 if counts is not None and counts.ndim > 1 else None
+    by_column: Any = middle_gradient
+    for _ in range(lower.ndim):
+        by_column = jax.vmap(by_column, (-1, counts_axis, -1, -1), -1)
+    gradient = by_column(values, counts, lower, upper)
+    return _with_gradient(*primals), jnp.sum(gradient * tangents[0], axis=0)
 
 
 def roughly_of_rank(values: Array, counts: Array | None, rank: Any) -> Array:
@@ -62,17 +111,22 @@ def roughly_of_rank(values: Array, counts: Array | None, rank: Any) -> Array:
     return lax.bitcast_convert_type(key.astype(_integer(values)) << shift, values.dtype)
 
 
-def _middle_ranks(counts: Array | None, n: int) -> tuple[Any, Any]:
-    """How much weight may lie below each of the two middle values."""
-    if counts is None:
-        return (n - 1) // 2, n // 2
-    if counts.dtype == bool:
-        rows = row_sum(lambda x: x.astype(jnp.int32), counts)
-        return (rows - 1) // 2, rows // 2
-    # A quarter of a row to either side of the half, where no sum of whole weights can fall.
+def _ranks(counts: Array | None, n: int, share: Any) -> tuple[Any, Any]:
+    """How much weight may lie below each of the two middle values.
+
+    That is the share of it, less or plus an eighth of a row, where no sum of whole weights falls.
+    """
+    if counts is None or counts.dtype == bool:
+        xp: Any = np if counts is None else jnp
+        rows = n if counts is None else row_sum(lambda x: x.astype(jnp.int32), counts)
+        kind = (
+            xp.int16 if n <= LAST_KEY else xp.int32
+        )  # as narrow as the counts it is compared with
+        quarters = rows * xp.asarray(4 * share, xp.int32)
+        return xp.asarray((quarters - 1) >> 2, kind), xp.asarray(quarters >> 2, kind)
     weight = row_sum(lambda x: x, counts)
-    margin = jnp.minimum(1, row_sum(jnp.square, counts) / weight) / 4
-    return weight / 2 - margin, weight / 2 + margin
+    margin = jnp.minimum(1, row_sum(jnp.square, counts) / weight) / 8
+    return weight * share - margin, weight * share + margin
 
 
 def _by_sorting(sizes: Array, counts: Array | None, ranks: Any) -> tuple[Array, Array]:

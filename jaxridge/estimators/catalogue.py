@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from jaxridge.bases.adaptive import Adaptive
 from jaxridge.bases.losses import Bisquare, Hampel
 from jaxridge.bases.mm import MM
 from jaxridge.bases.penalised import Penalised
-from jaxridge.estimators.adaptive import ADAPTIVE
+from jaxridge.estimators.aligned import ALIGNED
 from jaxridge.estimators.comparators import COMPARATORS
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.families import FAMILIES
@@ -16,6 +17,11 @@ OneEstimator = str | Estimator
 Estimators = OneEstimator | Sequence[OneEstimator]
 
 _FITS = (
+    Estimator(
+        "adaptive",
+        base=Adaptive(),
+        about="the default: a penalty for each column and the outliers, fitted together; any p",
+    ),
     Estimator("MM", base=MM(), about="Yohai's high-breakdown MM-estimate, as robustbase::lmrob"),
     Estimator("bisquare", base=Bisquare(), about="the M-estimate with Tukey's bisquare loss"),
     Estimator("Hampel", base=Hampel(), about="the M-estimate with Hampel's three-part loss"),
@@ -25,7 +31,7 @@ _FITS = (
         about="Huber's loss plus a ridge penalty, k by robust cross-validation; for p >= n too",
     ),
 )
-CATALOGUE = (*PAPER, ADAPTIVE, *_FITS, *COMPARATORS, *FAMILIES)
+CATALOGUE = (*PAPER, *_FITS, ALIGNED, *COMPARATORS, *FAMILIES)
 _BY_NAME = {estimator.name.casefold(): estimator for estimator in CATALOGUE}
 _BY_NAME["ml"] = PAPER[0].on(PAPER[0].base, "ML")  # least squares is maximum likelihood
 

@@ -136,7 +136,7 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
         given = estimator.base
         if id(given) not in pinned:
             base = base_under(given, options.distribution)
-            base.require_shape(n, p, options)
+            base.require_shape(n + (rows.counts is not None), p, options)  # weights may add rows
             pinned[id(given)] = given, base.pinned(rows)
         base = pinned[id(given)][1]
         number = numbers.setdefault(_sameness(base), len(groups))

@@ -74,7 +74,7 @@ def run(
     """Solve `Rows` of NumPy arrays, which have a leading axis, of length 1 for what is shared."""
     counts, (_, n, p) = batch.counts, batch.X.shape
     with jax.enable_x64(True):
-        plan = plan_for(estimators, n, p, options)
+        plan = plan_for(estimators, n, p, options, weighted=counts is not None and n == p)
         if not plan.takes_weights and counts is not None:
             if (counts % 1 == 0).all():
                 return _run_repeated(estimators, batch, options, details)

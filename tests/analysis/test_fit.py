@@ -133,12 +133,12 @@ def test_a_fit_survives_pickling_and_changes_to_the_callers_data():
     assert model.residuals.equals(before)
 
 
-def test_more_columns_than_rows_are_fitted_by_the_penalised_estimator():
+def test_more_columns_than_rows_are_fitted_by_the_default():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(115, 30)) + 2 * rng.normal(size=(115, 1))
     y = X.mean(axis=1) + rng.normal(size=115)
     model = fit(X[:15], y[:15])
-    assert model.estimator == "penalised"
+    assert model.estimator == "adaptive"
     assert np.std(y[15:] - model.predict(X[15:])) < 0.7 * np.std(y[15:])
     assert "std. error" not in model.summary()
     assert "scale says little" in model.summary()

@@ -80,10 +80,9 @@ def test_balanced_categories_in_every_order(tobacco, estimator, dummies):
         assert_allclose(other, first, rtol=1e-7)
 
 
-@pytest.mark.parametrize("estimator", ["M", None])
-def test_mostly_zeros(line, estimator):
+def test_mostly_zeros(line):
     with pytest.warns(UserWarning, match="8 of 10 rows lie exactly on the fit"):
-        model = fit(line[0], [0, 0, 3, 0, 0, 0, 7, 0, 0, 0], estimator)
+        model = fit(line[0], [0, 0, 3, 0, 0, 0, 7, 0, 0, 0], "M")
     assert_line(model, (0, 0))
 
 

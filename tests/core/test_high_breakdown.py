@@ -24,7 +24,7 @@ def test_leverage_points_reach_neither_the_fit_nor_the_canonical_form(far):
     X = np.column_stack([np.ones(75), rng.normal(size=(75, 3))])
     y = X @ [1, 2, 3, 4] + 0.3 * rng.normal(size=75)
     X[:20, 1] += far
-    solution, fit = explain(X, y, "adaptive", unpenalized=1, standardize=True)
+    solution, fit = explain(X, y, "aligned", unpenalized=1, standardize=True)
     assert solution.status == Status.OK
     assert (fit.weights[:20] == 0).all()
     assert_allclose(solution.coef, np.linalg.lstsq(X[20:], y[20:])[0], atol=0.05)
@@ -47,9 +47,9 @@ def test_mm_finds_an_exact_fit_of_most_rows(coef):
 
 
 @given(st.integers(-9, 9))
-def test_adaptive_is_equivariant_in_the_units_of_y(power):
+def test_aligned_is_equivariant_in_the_units_of_y(power):
     options = {"unpenalized": 1, "standardize": True}
-    plain, scaled = (solve(HBK_X, HBK_Y * u, "adaptive", **options) for u in (1, -(10.0**power)))
+    plain, scaled = (solve(HBK_X, HBK_Y * u, "aligned", **options) for u in (1, -(10.0**power)))
     assert_allclose(scaled.coef, -(10.0**power) * plain.coef, rtol=1e-7)
 
 

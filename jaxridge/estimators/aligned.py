@@ -1,4 +1,4 @@
-"""The adaptive estimator, this project's own. docs/adaptive.md derives it."""
+"""A rule for designs like the paper's, where β follows the leading eigenvectors."""
 
 import jax
 import jax.numpy as jnp
@@ -44,10 +44,10 @@ def _family(c: Canonical, _: Array) -> Array:
     return posterior_factors(c)
 
 
-ADAPTIVE = Estimator(
-    "adaptive",
+ALIGNED = Estimator(
+    "aligned",
     equivalent_k,
     base=MM(),
     family=_family,
-    about="posterior mean over a grid of priors, on the MM fit (this project's own)",
+    about="for β near the first eigenvector: a posterior mean on the MM fit (this project's own)",
 )
