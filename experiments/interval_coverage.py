@@ -1,6 +1,7 @@
 """How honest the intervals and tests are, with each setting's data sets fitted in one batch.
 
     python experiments/interval_coverage.py [--estimator NAME] [--replications R] [--only TEXT]
+    python experiments/interval_coverage.py --real    # needs the extra `benchmark`
 
 Every replication draws its own X and slopes. The slopes have length 3 in a random direction, but
 for the tested ones, which are zero: the last three columns, or the factor.
@@ -11,8 +12,9 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 
-from jaxridge import Estimator, MFit, succeeded
+from jaxridge import Estimator, MFit, fit, succeeded
 from jaxridge.analysis.inference import Inference
 from jaxridge.analysis.observations import observe
 from jaxridge.analysis.prediction import observation_bounds
@@ -109,7 +111,25 @@ def measure(layout, kind, estimator, replications, seed=0):
     return np.mean(slopes), min(slopes), new_rows, size, width, replications - len(scores)
 
 
-def main(options):
+def on_real_data(estimator):
+    """For each data set, the share of held-out rows inside their prediction intervals."""
+    from benchmarks.real_data import SETS, data_sets, splits
+
+    def covered(X, y, train, test, estimator):
+        bounds = fit(X[train], y[train], estimator).predict_interval(X[test])
+        return np.mean((bounds.lower <= y[test]) & (y[test] <= bounds.upper))
+
+    shares = {
+        name: np.mean(
+            [[covered(X, y, *s, e) for e in (estimator, "OLS")] for s in splits(name, X)], 0
+        )
+        for name, X, y in data_sets(SETS)
+    }
+    table = 100 * pd.DataFrame(shares, [estimator, "OLS"]).T.sort_values(estimator)
+    print(table.round(1).to_string(), table.mean().round(1).to_string(), sep="\n\n")
+
+
+def on_simulated_data(options):
     print("| X | Errors | Slopes | Worst slope | New rows | Test | Width | Failed |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for name, layout in LAYOUTS.items():
@@ -125,4 +145,6 @@ if __name__ == "__main__":
     parser.add_argument("--estimator", default="adaptive")
     parser.add_argument("--replications", type=int, default=1000)
     parser.add_argument("--only", default="", help="the layouts whose name has this text")
-    main(parser.parse_args())
+    parser.add_argument("--real", action="store_true", help="predict held-out real rows instead")
+    options = parser.parse_args()
+    on_real_data(options.estimator) if options.real else on_simulated_data(options)
