@@ -75,8 +75,7 @@ def bootstrap(run: Run, terms: pd.Index, resamples: int, seed: int) -> Bootstrap
 
     Resampling whole rows would repeat some, and a robust scale collapses onto repeated rows.
     """
-    if not 2 <= resamples <= MAX_RESAMPLES:
-        raise ValueError(f"resamples must be from 2 to {MAX_RESAMPLES:,}, not {resamples}")
+    require_resamples(resamples)
     truth = run.unshrunk or run
     if truth.base.status == Status.EXACT_FIT:
         raise ValueError("an exact fit has no errors to resample")
@@ -89,11 +88,7 @@ def bootstrap(run: Run, terms: pd.Index, resamples: int, seed: int) -> Bootstrap
     wild = np.arange(resamples) % 2 == 1
     parts = [_refits(run, truth, rows, draw(part)) for part in np.array_split(wild, batches)]
     refits, plain = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
-    status = np.maximum(refits.status, plain.status)
-    good = status == Status.OK
-    if good.mean() < LEAST_SUCCESS:
-        cause = Status(int(np.bincount(status[~good]).argmax())).message
-        raise ValueError(f"{1 - good.mean():.0%} of the resamples have no usable fit: {cause}")
+    good = usable(np.maximum(refits.status, plain.status))
     shown = slice(-len(terms), None)
     base = truth.standardised.restore(truth.base.coef)[shown]
     errors = np.abs(plain.coef[good, shown] - base) / np.sqrt(plain.mse[good, None])
@@ -106,6 +101,21 @@ def bootstrap(run: Run, terms: pd.Index, resamples: int, seed: int) -> Bootstrap
         _unshrunk=None if run.unshrunk is None else base,
         _errors=(errors[wild[good]], errors[~wild[good]]),
     )
+
+
+def require_resamples(resamples: int) -> None:
+    """Refuse too few or too many."""
+    if not 2 <= resamples <= MAX_RESAMPLES:
+        raise ValueError(f"resamples must be from 2 to {MAX_RESAMPLES:,}, not {resamples}")
+
+
+def usable(status: np.ndarray) -> np.ndarray:
+    """Which refits succeeded. If too few did, an error says why."""
+    good = status == Status.OK
+    if good.mean() < LEAST_SUCCESS:
+        cause = Status(int(np.bincount(status[~good]).argmax())).message
+        raise ValueError(f"{1 - good.mean():.0%} of the resamples have no usable fit: {cause}")
+    return good
 
 
 def _error_source(run: Run, rows: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:

@@ -12,10 +12,12 @@ import pandas as pd
 
 from jaxridge.analysis.contrasts import INTERCEPT
 from jaxridge.analysis.externals import fit_external, rivals
+from jaxridge.analysis.glm.responses import deviances
 from jaxridge.analysis.observations import Observations, observe
-from jaxridge.analysis.runs import DEFAULT_ESTIMATOR, suited
+from jaxridge.analysis.runs import DEFAULT_ESTIMATOR, run_estimator, suited
 from jaxridge.analysis.scaling import YScale
 from jaxridge.analysis.standardised import Standardised, standardise
+from jaxridge.bases.base import base_under
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD
 from jaxridge.bases.status import succeeded
@@ -47,6 +49,7 @@ def compare(
 
     - `cv_error`: the root mean square of the held-out errors, in y's units. Each error is capped,
       at one level for all the estimators, so that outliers do not decide the ranking.
+      Under another `distribution`, the errors are deviance residuals.
     - `gap_se`: the standard error of the gap between this `cv_error` and the best.
     - `plug_in_mse`, `k` and `q`: of the fit to all rows, in standardised units; NaN if it failed.
     - `failed_folds`: fits that failed. Their rows count as errors at the cap.
@@ -60,11 +63,17 @@ def compare(
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
     dealt = _dealt(data.counts, folds, seed)
+    dispersion = 1.0  # one for all, or their deviances could not be compared
+    if data.distribution == "negative_binomial":
+        dispersion = run_estimator(data, None, y_scale).scale ** 2
     errors, facts, coefficients = zip(
-        *(_cross_validate(model, estimators, dealt, y_scale) for model in models), strict=True
+        *(_cross_validate(model, estimators, dealt, y_scale, dispersion) for model in models),
+        strict=True,
     )
     rows = dealt[0]
-    cv_error, gap_se = _capped_error(np.vstack(errors), data.y[rows], data.precisions[rows])
+    cv_error, gap_se = _capped_error(
+        np.vstack(errors), data.y[rows], data.precisions[rows], data.law
+    )
     table = pd.DataFrame({"cv_error": cv_error, "gap_se": gap_se})
     for parts in (facts, coefficients):
         part = pd.concat(parts, ignore_index=True)
@@ -99,6 +108,7 @@ def _cross_validate(
     estimators: tuple[Estimator | External, ...],
     dealt: tuple[np.ndarray, np.ndarray, np.ndarray],
     y_scale: YScale,
+    dispersion: float,
 ) -> tuple[np.ndarray, pd.DataFrame, pd.DataFrame]:
     """For each estimator: its held-out errors, and the facts and coefficients of its whole fit."""
     rows, shares, fold_of = dealt
@@ -112,7 +122,7 @@ def _cross_validate(
     whole, *by_fold = np.where(fitted[..., None], fits.coef, np.nan)
     errors = np.empty((len(estimators), len(rows)))
     for fold, coef in enumerate(by_fold):
-        errors[:, fold_of == fold] = _errors(data, rows[fold_of == fold], coef)
+        errors[:, fold_of == fold] = _errors(data, rows[fold_of == fold], coef, dispersion)
     facts = {
         "plug_in_mse": np.where(fitted[0], fits.mse[0], np.nan),
         "k": np.where(fitted[0], fits.k[0], np.nan),
@@ -148,15 +158,17 @@ def _fit_each(
             found |= {(i, column): fits._make(one) for i, one in enumerate(zip(*fits, strict=True))}
         else:
             own[column] = suited(estimator, data)
-    for as_they_are in {estimator.base.sees_columns for estimator in own.values()}:
-        columns = [i for i, e in own.items() if e.base.sees_columns == as_they_are]
+    sees = {i: base_under(e.base, data.distribution).sees_columns for i, e in own.items()}
+    for as_they_are in set(sees.values()):
+        columns = [i for i in own if sees[i] == as_they_are]
         folds = (standardise(data, counts, y_scale, as_they_are) for counts in training)
         for alike in _batches(folds):
             parts = zip(
                 *((f.design, f.response.values, f.counts) for f in alike.values()), strict=True
             )
-            options = next(iter(alike.values())).options
-            solutions = run([own[i] for i in columns], Rows(*map(np.stack, parts)), options)[0]
+            first = next(iter(alike.values()))
+            batch = Rows(*map(np.stack, parts))._replace(offset=first.batch.offset)
+            solutions = run([own[i] for i in columns], batch, first.options)[0]
             for (member, (number, fold)), (row, column) in itertools.product(
                 enumerate(alike.items()), enumerate(columns)
             ):
@@ -177,17 +189,24 @@ def _batches(folds: Iterable[Standardised]) -> Iterator[dict[int, Standardised]]
     yield from waiting.values()
 
 
-def _errors(data: Observations, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
+def _errors(
+    data: Observations, rows: np.ndarray, coef: np.ndarray, dispersion: float
+) -> np.ndarray:
     predicted = coef[:, :1] + coef[:, 1:] @ data.X[rows].T
+    if data.law is not None:
+        return np.sqrt(deviances(data.law, data.y[rows], predicted + data.offset[rows], dispersion))
     return np.abs(data.target[rows] - predicted) * np.sqrt(data.precisions[rows])
 
 
 def _capped_error(
-    errors: np.ndarray, y: np.ndarray, precisions: np.ndarray
+    errors: np.ndarray, y: np.ndarray, precisions: np.ndarray, law: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each estimator's capped root mean square error, and the standard error of its gap."""
     errors = np.where(np.isnan(errors), np.inf, errors)
-    cap = CAP * _typical_error(errors, y * np.sqrt(np.median(precisions))) / NORMAL_MAD
+    if law is None:
+        cap = CAP * _typical_error(errors, y * np.sqrt(np.median(precisions))) / NORMAL_MAD
+    else:  # Labels and counts have a scale of at least 1, however many are hit nearly exactly.
+        cap = CAP * max(np.median(errors, axis=1).min() / NORMAL_MAD, law.name != "gamma")
     if np.isinf(cap):
         raise ValueError("every estimator failed on most folds; use more folds or fewer columns")
     losses = np.minimum(errors, cap) ** 2

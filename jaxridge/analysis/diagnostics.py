@@ -69,7 +69,7 @@ def redundant_columns(run: Run) -> tuple[np.ndarray, np.ndarray]:
     if is_saturated(run):  # all of them are, which is no news
         return ~z_scored(run).varies, np.zeros(data.X.shape[1], bool)
     varies, rotation = standardised.per_unit > 0, standardised.rotation
-    if run.estimator.base.sees_columns:
+    if run.own_base.sees_columns:
         columns, rotation = independent_columns(
             data.X, standardised.row_scale, data.counts, data.intercept
         )
@@ -149,6 +149,8 @@ def ridge_path(run: Run, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarra
     spread = np.ones(columns.shape[1])
     if standardised.options.standardize:
         spread = np.linalg.norm(columns, axis=0) / np.sqrt(weights.sum() - 1)
+        if run.data.law is not None:  # they are z-scored already, without the working weights
+            spread = np.ones_like(spread)
         spread[spread == 0] = 1
     _, sizes, directions = np.linalg.svd(columns / spread, full_matrices=False)
     slopes = run.base.coef[first:]

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from jaxridge.analysis.glm.model import GlmFit
 from jaxridge.analysis.inputs.encoders import Missing
 from jaxridge.analysis.observations import observe
 from jaxridge.analysis.result import Fit
@@ -21,6 +22,8 @@ def fit(
     frequency_weights: Any = None,
     inverse_variance_weights: Any = None,
     missing: Missing = "raise",
+    distribution: str = "normal",
+    offset: Any = None,
 ) -> Fit:
     """Fit a robust ridge regression, and give its coefficients in the data's own units.
 
@@ -40,6 +43,9 @@ def fit(
         frequency_weights: A row of weight 3 counts as three rows, and one of 0.5 as half a row.
         inverse_variance_weights: Precisions: a row of weight 4 has half the error's spread.
         missing: "raise" an error that names the place, or "drop" incomplete rows.
+        distribution: Of y: "normal", "binomial" (with the logit link), or "poisson",
+            "negative_binomial" or "gamma" (with the log link). Only a normal y is scaled.
+        offset: A known part of the linear predictor, such as the logarithm of an exposure.
     """
     observations = observe(
         X,
@@ -49,8 +55,12 @@ def fit(
         frequency_weights=frequency_weights,
         inverse_variance_weights=inverse_variance_weights,
         missing=missing,
+        distribution=distribution,
+        offset=offset,
     )
-    model = Fit(run_estimator(observations, estimator, y_scale))
+    model = (Fit if observations.law is None else GlmFit)(
+        run_estimator(observations, estimator, y_scale)
+    )
     for caution in model.cautions:
         warnings.warn(caution, stacklevel=2)
     return model

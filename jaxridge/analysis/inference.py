@@ -57,6 +57,8 @@ def obstacle(run: Run) -> str | None:
         return None
     if n <= p:
         return f"{n:g} rows are too few for an unshrunk fit of {p} coefficients"
+    if run.data.law is not None:
+        return "the unshrunk fit has no finite root, as happens under separation"
     if run.estimator.base.unshrunk() is None:
         return f"the {run.estimator.name} fit has a penalty inside, and no unshrunk fit"
     return "the rows that count do not determine an unshrunk fit"

@@ -1,15 +1,18 @@
 """From what the user passed to the rows of a regression: lined up, complete and numeric."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxridge.analysis.glm.responses import read_response
 from jaxridge.analysis.inputs import columns
 from jaxridge.analysis.inputs.encoders import Encoder, Missing, Model, TermEncoder
 from jaxridge.analysis.inputs.frames import Table, as_table, require_columns, require_size
 from jaxridge.analysis.inputs.variables import Values
+from jaxridge.bases.glm.distributions import NORMAL, distribution_named
 from jaxridge.spelling import listed
 
 MAX_TOTAL_FREQUENCY = 10_000_000
@@ -30,6 +33,14 @@ class Observations:
     intercept: bool
     encoder: Encoder
     offset: np.ndarray  # a known part of the linear predictor
+    distribution: str = NORMAL
+    event: Any = None  # the label that a binary y's 1 stands for, if it had labels
+    given_offset: str | bool = False  # whether `offset=` was passed; or the column that it named
+
+    @property
+    def law(self) -> Any:
+        """The `Distribution`, or None for the normal one."""
+        return distribution_named(self.distribution)
 
     @property
     def target(self) -> np.ndarray:
@@ -46,10 +57,21 @@ def observe(
     frequency_weights: Any = None,
     inverse_variance_weights: Any = None,
     missing: Missing = "raise",
+    distribution: str = NORMAL,
+    offset: Any = None,
 ) -> Observations:
     """Check and line up the arguments of `fit`, which describes them."""
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing is 'raise' or 'drop', not {missing!r}")
+    law, given_offset = (
+        distribution_named(distribution),
+        offset if isinstance(offset, str) else offset is not None,
+    )
+    if law is not None and inverse_variance_weights is not None:
+        raise ValueError(
+            f"the variance of a {distribution} response follows from its mean, so there are no "
+            "inverse_variance_weights; use frequency_weights for trials, or offset for exposure"
+        )
     is_formula = isinstance(X, str)
     if (data is None) == is_formula or (y is None) != is_formula:
         raise ValueError("pass either X and y, or a formula and data=")
@@ -57,6 +79,7 @@ def observe(
         "y": y,
         "frequency_weights": frequency_weights,
         "inverse_variance_weights": inverse_variance_weights,
+        "offset": offset,
     }
     given = {role: value for role, value in given.items() if value is not None}
     table = as_table(data if is_formula else X)
@@ -89,20 +112,37 @@ def observe(
         offset = encoder.total_offset(values, keep)
     if design.shape[1] == 0 and not (is_formula and intercept):
         raise ValueError("there are no predictors")
+    outcome = vectors.pop("y").at(keep)
     kept = {role: vector.at(keep).vector() for role, vector in vectors.items()}
     index = frame.index if keep.all() else frame.index[keep]
+    counts = _counts(kept.get("frequency_weights"), index)
+    y, event = (outcome.vector(), None) if law is None else read_response(law, outcome, counts)
     return Observations(
         X=design,
-        y=kept["y"],
-        counts=_counts(kept.get("frequency_weights"), index),
+        y=y,
+        counts=counts,
         precisions=_precisions(kept.get("inverse_variance_weights"), index, design.shape[1]),
         index=index,
         dropped=frame.index[counted & ~keep],
-        response=str(vectors["y"].name),
+        response=str(outcome.name),
         intercept=intercept,
         encoder=encoder,
-        offset=offset,
+        offset=offset + kept.get("offset", 0),
+        distribution=distribution,
+        event=event,
+        given_offset=given_offset,
     )
+
+
+def offset_of(data: Observations, new: Any, offset: Any) -> np.ndarray:
+    """That of new rows, besides the formula's: as given, or from the column that `fit` read."""
+    if offset is None and data.given_offset is True:
+        words = "the fit had an offset, and these rows have none: they are predicted at offset=0"
+        warnings.warn(words, stacklevel=4)
+    offset = data.given_offset if offset is None and data.given_offset is not True else offset
+    if offset is None or offset is False:
+        return np.zeros(())
+    return Values.of(_line_up(offset, "offset", _indexed(as_table(new), [offset]))).numbers()[:, 0]
 
 
 def _indexed(table: Table, vectors: list[Any]) -> pd.DataFrame:
@@ -150,7 +190,7 @@ def _require_same_labels(theirs: pd.Index, ours: pd.Index, role: str) -> None:
 def _counted(vectors: dict[str, Values], index: pd.Index) -> np.ndarray:
     """False for each row of weight zero, which is no row at all."""
     counted = np.ones(len(index), dtype=bool)
-    for role in vectors.keys() - {"y"}:
+    for role in vectors.keys() - {"y", "offset"}:
         weights = vectors[role].numbers()[:, 0]
         if (weights < 0).any():
             raise ValueError(f"{role} has a negative value in row {index[weights < 0][0]}")

@@ -12,8 +12,9 @@ from jaxridge.analysis import diagnostics
 from jaxridge.analysis.bootstrap import Bootstrap, bootstrap
 from jaxridge.analysis.cautions import cautions, notes
 from jaxridge.analysis.contrasts import INTERCEPT, named_places
-from jaxridge.analysis.inference import LEVEL, Inference, Test, obstacle, require_level
-from jaxridge.analysis.observations import Observations
+from jaxridge.analysis.glm.responses import mean_at
+from jaxridge.analysis.inference import LEVEL, Estimates, Inference, Test, obstacle, require_level
+from jaxridge.analysis.observations import Observations, offset_of
 from jaxridge.analysis.prediction import observation_bounds
 from jaxridge.analysis.runs import Run
 from jaxridge.analysis.summary import Summary, summarise
@@ -33,6 +34,11 @@ class Fit:
     def estimator(self) -> str:
         """The name of the estimator that was used."""
         return self._run.estimator.name
+
+    @property
+    def distribution(self) -> str:
+        """That of the response."""
+        return self._data.distribution
 
     @property
     def coef(self) -> pd.Series:
@@ -98,9 +104,12 @@ class Fit:
         values = self._inference.covariance[self._shown, self._shown]
         return pd.DataFrame(values, self._term_names, self._term_names)
 
-    def predict(self, new: Any) -> pd.Series:
-        """The fitted line at new rows. Named columns are matched by name, others by position."""
-        return self._line(*self._encoded(new))
+    def predict(self, new: Any, offset: Any = None) -> pd.Series:
+        """The fitted mean at new rows. Named columns are matched by name, others by position.
+
+        `offset` is that of the new rows, unless `fit` found its own in a column or the formula.
+        """
+        return self._line(*self._encoded(new, offset))
 
     def predict_interval(
         self,
@@ -109,6 +118,7 @@ class Fit:
         kind: Literal["observation", "mean"] = "observation",
         *,
         inverse_variance_weights: Any = 1.0,
+        offset: Any = None,
     ) -> pd.DataFrame:
         """`predicted`, with `lower` and `upper` bounds for a new "observation" or for its "mean".
 
@@ -119,20 +129,17 @@ class Fit:
         require_level(level)
         if kind not in ("observation", "mean"):
             raise ValueError(f"kind is 'observation' or 'mean', not {kind!r}")
-        X, offset, index = self._encoded(new)
+        X, offset, index = self._encoded(new, offset)
         precisions = np.asarray(inverse_variance_weights, float)
         if precisions.shape not in ((), (len(X),)) or (precisions <= 0).any():
             raise ValueError("inverse_variance_weights must be above 0: one, or one for each row")
         means = self._inference.estimates(np.column_stack([np.ones(len(X)), X]))
-        if kind == "mean":
-            lower, upper = means.bounds(level)
-        else:
-            lower, upper = observation_bounds(self._inference.run, means, level, precisions)
+        lower, upper = self._bounds(means, offset, level, kind, precisions)
         predicted = self._line(X, offset, index).to_numpy()
         table = {
             "predicted": predicted,
-            "lower": np.minimum(offset + lower, predicted),
-            "upper": np.maximum(offset + upper, predicted),
+            "lower": np.minimum(lower, predicted),
+            "upper": np.maximum(upper, predicted),
         }
         return pd.DataFrame(table, index)
 
@@ -238,15 +245,27 @@ class Fit:
             [INTERCEPT] * self._data.intercept + [*self._data.encoder.names], name="term"
         )
 
-    def _encoded(self, new: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
+    def _encoded(self, new: Any, offset: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
         encoder = self._data.encoder
         frame = encoder.select(new)
-        return encoder.encode(frame), encoder.offset(frame), frame.index
+        offset = encoder.offset(frame) + offset_of(self._data, new, offset)
+        return encoder.encode(frame), offset, frame.index
 
     def _line(self, X: np.ndarray, offset: np.ndarray, index: pd.Index) -> pd.Series:
-        return pd.Series(
-            offset + self._estimates[0] + X @ self._estimates[1:], index, name="fitted"
-        )
+        return pd.Series(mean_at(self._data.law, self._linear(X, offset)), index, name="fitted")
+
+    def _linear(self, X: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return offset + self._estimates[0] + X @ self._estimates[1:]
+
+    def _bounds(
+        self, means: Estimates, offset: np.ndarray, level: float, kind: str, precisions: np.ndarray
+    ) -> Any:
+        if kind == "mean":
+            return offset + means.bounds(level)
+        return offset + observation_bounds(self._inference.run, means, level, precisions)
+
+    def _closeness(self) -> dict[str, Any]:
+        return diagnostics.closeness(self._run, self.residuals.to_numpy(), self._geometry)._asdict()
 
     def _terms(self) -> pd.DataFrame:
         base = self._run.unshrunk
@@ -273,7 +292,7 @@ class Fit:
             "q": self.q,
             "plug_in_mse": self.mse,
             "scale": self.scale,
-            **diagnostics.closeness(self._run, self.residuals.to_numpy(), self._geometry)._asdict(),
+            **self._closeness(),
             "status": self.status.name,
             "iterations": int(self._run.base.iterations),
             "condition_number": self._geometry.condition_number,

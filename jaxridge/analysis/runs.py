@@ -9,7 +9,7 @@ import numpy as np
 from jaxridge.analysis.observations import MAX_PRECISION_RATIO, Observations
 from jaxridge.analysis.scaling import YScale
 from jaxridge.analysis.standardised import Standardised, standardise
-from jaxridge.bases.base import MFit, Sources
+from jaxridge.bases.base import Base, MFit, Sources, base_under
 from jaxridge.bases.losses import Huber
 from jaxridge.bases.status import Status, succeeded
 from jaxridge.estimators.catalogue import resolve
@@ -42,6 +42,11 @@ class Run:
         return resolve(self.choice)[0]
 
     @property
+    def own_base(self) -> Base:
+        """The estimator's base under the data's distribution."""
+        return base_under(self.estimator.base, self.data.distribution)
+
+    @property
     def base_residuals(self) -> np.ndarray:
         """The residuals of the base fit, scaled like the standardised rows."""
         return self.standardised.response.values - self.standardised.design @ self.base.coef
@@ -55,10 +60,11 @@ class Run:
     @cached_property
     def unshrunk(self) -> "Run | None":
         """The run whose base has no penalty: this one, another, or None if there is no such fit."""
-        base = self.estimator.base.unshrunk()
-        if base is None or self.penalties.any() and base is self.estimator.base:
+        own = self.own_base
+        base = own.unshrunk()
+        if base is None or self.penalties.any() and base is own:
             return None
-        if base is self.estimator.base:
+        if base is own:
             return self
         estimator = Estimator("unshrunk", base=base)
         try:
@@ -71,7 +77,9 @@ def suited(estimator: Estimator, data: Observations) -> Estimator:
     """The estimator, or without predictors its base alone: an intercept is never shrunk."""
     if data.X.shape[1]:
         return estimator
-    return Estimator(estimator.name, base=estimator.base.unshrunk() or Huber())
+    return Estimator(
+        estimator.name, base=base_under(estimator.base, data.distribution).unshrunk() or Huber()
+    )
 
 
 def following(unshrunk: Estimator, weights: np.ndarray, p: int) -> Estimator:
@@ -93,7 +101,7 @@ def run_estimator(
         raise ValueError("fit takes one estimator; `compare` takes several")
     if data.X.shape[1] == 0:
         choice = estimator = suited(estimator, data)
-    base = estimator.base
+    base = base_under(estimator.base, data.distribution)
     standardised = standardise(data, data.counts, y_scale, base.sees_columns)
     if after is not None:
         estimator = following(estimator, after, standardised.design.shape[1])

@@ -25,12 +25,14 @@ class Standardised:
     per_unit: np.ndarray  # 1 / spread for each column, or 0 for a constant one
     rotation: np.ndarray | None  # a row for each independent direction, if columns are dependent
     levels: np.ndarray | None  # from a column for every level to the intercept and X's columns
+    offset: np.ndarray | None  # where it cannot be taken from y
 
     @property
     def batch(self) -> Rows:
         """As a batch of one."""
         counts = None if (self.counts == 1).all() else self.counts[None]
-        return Rows(self.design[None], self.response.values[None], counts)
+        offset = None if self.offset is None else self.offset[None]
+        return Rows(self.design[None], self.response.values[None], counts, offset)
 
     def to_units(self, coef: np.ndarray) -> np.ndarray:
         """The linear part of `restore`, for each unit of y's spread."""
@@ -81,17 +83,22 @@ def standardise(
     scaled = scaled if rotation is None else scaled @ rotation.T
     design = np.column_stack([np.ones((len(X), first)), scaled])
     design *= row_scale[:, None]
+    response = Response(data.y, np.zeros(1), np.ones(1))
+    if data.law is None:
+        response = standardize_y(data.target, row_scale, counts, data.intercept, y_scale)
+    # Rotated columns must keep their lengths. A lone intercept is the core's one column.
+    options = Options(first, rotation is None) if X.shape[1] else Options()
     return Standardised(
         design=design,
-        response=standardize_y(data.target, row_scale, counts, data.intercept, y_scale),
+        response=response,
         counts=counts,
         row_scale=row_scale,
         intercept=data.intercept,
-        # Rotated columns must keep their lengths. A lone intercept is the core's one column.
-        options=Options(first, rotation is None) if X.shape[1] else Options(),
+        options=options._replace(distribution=data.distribution),
         y_scale=y_scale,
         middle=columns.middle,
         per_unit=per_unit,
         rotation=rotation,
         levels=levels,
+        offset=data.offset if data.law is not None and data.offset.any() else None,
     )

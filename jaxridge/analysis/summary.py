@@ -52,12 +52,27 @@ def _facts(fit: pd.Series, rows: pd.DataFrame) -> dict[str, str]:
     remote = rows.leverage[rows.high_leverage].sort_values(ascending=False, kind="stable")
     return {
         "Shrinkage": f"k = {fit.k:.4g}, q = {fit.q:.4g} (standardised units)",
-        "Robust R-squared": _figure(fit.r_squared, ".4f"),
-        "Residual scale": _figure(fit.residual_scale, ".5g"),
+        **_closeness(fit),
         "Convergence": f"{fit.status}, after {fit.iterations} steps",
         "Condition number": f"{fit.condition_number:.6g} (largest / smallest eigenvalue)",
         f"Rows of weight < {LOW_WEIGHT}": _flagged(light),
         "High-leverage rows": _flagged(remote),
+    }
+
+
+def _closeness(fit: pd.Series) -> dict[str, str]:
+    if "distribution" not in fit:
+        return {
+            "Robust R-squared": _figure(fit.r_squared, ".4f"),
+            "Residual scale": _figure(fit.residual_scale, ".5g"),
+        }
+    link = "logit" if fit.distribution == "binomial" else "log"
+    event = "" if fit.event is None else f", for the chance of {fit.event}"
+    return {
+        "Distribution": f"{fit.distribution} with the {link} link{event}",
+        **({} if fit.dispersion == 1 else {"Dispersion": _figure(fit.dispersion, ".5g")}),
+        "Deviance": _figure(fit.deviance, ".6g"),
+        "Pearson chi-squared / df": _figure(fit.pearson_ratio, ".4g"),
     }
 
 

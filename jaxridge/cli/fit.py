@@ -30,6 +30,12 @@ def fit(
     estimator: Annotated[
         str | None, _option("One of those that `jaxridge estimators` lists.", metavar="NAME")
     ] = None,
+    distribution: Annotated[
+        str, _option("normal, binomial, poisson, negative_binomial or gamma.", metavar="NAME")
+    ] = "normal",
+    offset: Annotated[
+        str | None, _option("Added to the linear predictor, as log exposure.", metavar="COLUMN")
+    ] = None,
     frequency_weights: Annotated[
         str | None, _option("How often each row counts.", metavar="COLUMN")
     ] = None,
@@ -73,6 +79,7 @@ def fit(
         "y": response,
         "frequency_weights": frequency_weights,
         "inverse_variance_weights": inverse_variance_weights,
+        "offset": offset,
     }
     roles: dict[str, Any] = {
         role: selection.find_column(table, name) for role, name in named.items() if name is not None
@@ -84,7 +91,8 @@ def fit(
 
     from jaxridge.analysis import fitting  # after the file's faults, which need no JAX
 
-    model = fitting.fit(**roles, estimator=estimator, missing="drop" if drop_missing else "raise")
+    roles |= {"estimator": estimator, "distribution": distribution}
+    model = fitting.fit(**roles, missing="drop" if drop_missing else "raise")
     bounds = model.bootstrap().intervals() if intervals else None
     if new is None:
         print(_json(model, bounds) if as_json else model.summary(bounds))

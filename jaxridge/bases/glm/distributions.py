@@ -115,7 +115,7 @@ class Distribution:
 class Binomial(Distribution):
     """0 or 1, with the logit link. A y between them stands for rows of which that share are 1."""
 
-    name, support = "binomial", "0 or 1"
+    name, support = "binomial", "0 or 1, or a share of as many trials as the row's weight"
 
     def mean(self, eta: Array) -> Array:
         """1 / (1 + e^−η)."""
@@ -170,7 +170,7 @@ class Binomial(Distribution):
 class Poisson(Distribution):
     """Counts with the variance μ."""
 
-    name, support = "poisson", "a whole number from 0 up"
+    name, support = "poisson", "a whole number from 0 up; for a rate, give its count and an offset"
 
     def beyond(self, bound: Array, mean: Array, dispersion: Array) -> tuple[Array, Array, Array]:
         """From the upper tail."""

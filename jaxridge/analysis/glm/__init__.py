@@ -1,0 +1,1 @@
+"""What `fit` and `compare` do differently for binary, count and gamma responses."""
