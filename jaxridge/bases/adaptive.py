@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, status_of
+from jaxridge.bases.glm.adaptive import AdaptiveGlm
+from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.losses import Bisquare
 from jaxridge.bases.penalty import Penalising, conclude_penalised, mean_k
 from jaxridge.bases.refit import Refit
@@ -103,6 +105,10 @@ class Adaptive(Penalising):
         residuals = root_or_zero(trust) * jnp.where(trust > 0, rows.y - dot(rows.X, coef), 0)
         spread = units.column_unit[options.unpenalized :]
         return conclude_penalised(rows, spread, fit, k, penalties, residuals, trust, is_exact)
+
+    def under(self, distribution: Distribution) -> Base:
+        """The same idea, with a likelihood and outliers that suit the distribution."""
+        return AdaptiveGlm(distribution)
 
     def unshrunk(self) -> Base:
         """Least squares on the rows that this fit believes."""

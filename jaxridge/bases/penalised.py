@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.bases.base import BaseResult, MFit, Options
+from jaxridge.bases.base import Base, BaseResult, MFit, Options
+from jaxridge.bases.glm.adaptive import AdaptiveGlm
+from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.irls import Equations, differentiable, equations_of, irls, judge, rounding_of
 from jaxridge.bases.losses import Bisquare, Huber
 from jaxridge.bases.penalty import Penalising, centre, conclude_penalised
@@ -42,6 +44,15 @@ class Penalised(Penalising):
         """Each fold needs a row to spare."""
         if n < options.unpenalized + 2:
             raise ValueError(f"n = {n} is too few rows to cross-validate a penalty")
+
+    def under(self, distribution: Distribution) -> Base:
+        """The one robust fit with a penalty inside that other distributions have."""
+        if self.k is not None:
+            raise ValueError(
+                f"a given k has no place in a penalised {distribution.name} fit; "
+                "Estimator(name, k=k) shrinks the robust fit by it"
+            )
+        return AdaptiveGlm(distribution)
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Choose k and find its root, then differentiate the equations in X's own coordinates."""

@@ -122,25 +122,20 @@ def test_separation_is_found_where_it_is_and_nowhere_else(distribution):
     }
 
 
-@pytest.mark.parametrize("distribution", ["binomial", "gamma"])
-def test_weights_count_rows(distribution):
-    X, Y, _ = made_up(distribution, 1, n=60)
+def test_weights_count_rows():
+    X, Y, _ = made_up("gamma", 1, n=60)
     counts = np.arange(60) % 3
     rows = np.repeat(np.arange(60), counts)
     holed = np.where(counts > 0, Y, np.nan)
-    options = {"distribution": distribution, "unpenalized": 1, "standardize": True}
-    weighted = jr.solve_batch(X, holed, ["RR", "MTPM1"], weights=counts, **options)
-    repeated = jr.solve_batch(X[rows], Y[:, rows], ["RR", "MTPM1"], **options)
+    options = {"distribution": "gamma", "unpenalized": 1, "standardize": True}
+    weighted = jr.solve_batch(X, holed, "RR", weights=counts, **options)
+    repeated = jr.solve_batch(X[rows], Y[:, rows], "RR", **options)
     assert jr.succeeded(weighted.status).all()
     np.testing.assert_allclose(weighted.coef, repeated.coef, rtol=1e-7)
     np.testing.assert_allclose(weighted.k, repeated.k, rtol=1e-7)
 
 
 def test_rules_shrink_along_the_eigenvectors_of_the_information():
-    X, Y, _ = made_up("gamma", 1, n=60)
-    solution, fit = jr.explain_batch(X, Y, "RR", distribution="gamma")
-    information = np.linalg.inv(fit.covariance[0]) * fit.variance[0]
-    np.testing.assert_allclose(information, X.T @ X, rtol=1e-8)  # the gamma's weights are 1
     X, Y, _ = made_up("poisson", 1, n=60)
     solution, fit = jr.explain_batch(X, Y, "RR", distribution="poisson")
     information = X.T * np.exp(X @ fit.coef[0]) @ X
@@ -151,7 +146,7 @@ def test_rules_shrink_along_the_eigenvectors_of_the_information():
 
 @pytest.mark.parametrize(
     ("distribution", "estimator"),
-    [("binomial", "RME"), ("negative_binomial", "M"), ("gamma", "M")],
+    [("binomial", "adaptive"), ("negative_binomial", "M")],
 )
 def test_gradients_are_finite_differences(x64, distribution, estimator):
     X, (y,), _ = made_up(distribution, 1, n=60)

@@ -55,8 +55,9 @@ class GlmFit(Fit):
 
     @property
     def _pearson(self) -> np.ndarray:
-        variance = variance_at(self._data.law, self.fitted.to_numpy(), self.dispersion)
-        return self.residuals.to_numpy() / np.sqrt(np.maximum(variance, np.finfo(float).tiny))
+        mean = np.minimum(self.fitted.to_numpy(), 1e100)
+        variance = variance_at(self._data.law, mean, self.dispersion)
+        return (self._data.y - mean) / np.sqrt(np.maximum(variance, 1e-100))
 
     def _bounds(
         self, means: Estimates, offset: np.ndarray, level: float, kind: str, precisions: np.ndarray

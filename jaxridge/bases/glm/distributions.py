@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.glm.tails import log_probability, upper_tail
+from jaxridge.bases.glm.tails import log_probability, poisson_tail, upper_tail
 from jaxridge.engine.pytrees import pytree
 from jaxridge.spelling import suggestion
 
@@ -277,7 +277,8 @@ def _counts_beyond(bound: Array, mean: Array, alpha: Any) -> tuple[Array, Array,
     spread = 1 if alpha is None else 1 + alpha * mean  # variance / mean
     sd = jnp.sqrt(mean * spread)
     least = jnp.maximum(jnp.floor(mean + bound * sd) + 1, 0)
-    share, edge = upper_tail(jnp.maximum(least, 1), mean, alpha)
+    first = jnp.maximum(least, 1)
+    share, edge = poisson_tail(first, mean) if alpha is None else upper_tail(first, mean, alpha)
     share, first = jnp.where(least > 0, share, 1), jnp.where(least > 0, edge * spread / sd, 0)
     return share, first, share + first * (least - 1 - mean + spread) / sd
 

@@ -16,10 +16,11 @@ from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.engine.ascent import Border, Slopes, Summit, ascend, once
 from jaxridge.engine.basis import Basis, weighted_basis
+from jaxridge.engine.decompositions import triangular_root
 from jaxridge.engine.fixed_point import implicit
 from jaxridge.engine.folds import row_sum
 from jaxridge.engine.linalg import counted, dot, root_or_zero
-from jaxridge.engine.products import Products
+from jaxridge.engine.products import Products, weighted_gram
 
 MOST_DISPERSION = 1e8
 AT_EDGE = 1e-4  # the dμ/dη below which a row's mean may be running to 0 or 1
@@ -34,7 +35,7 @@ class Terms(NamedTuple):
 
 
 class Precision(NamedTuple):
-    """A fit's own errors, on the basis that the working weights make orthonormal."""
+    """What a fit knows of its own errors."""
 
     variance: Array  # the v that rules see
     covariance: Array  # of the coordinates
@@ -66,9 +67,9 @@ class Generalised(Base):
         raise NotImplementedError
 
     def precision(
-        self, rows: Rows, q: Array, eta: Array, dispersion: Array, trust: Any
+        self, rows: Rows, on: Basis, eta: Array, dispersion: Array, trust: Any
     ) -> Precision:
-        """The errors of the fit whose linear predictor is η."""
+        """The errors of the fit at η, `on` the orthonormal Q and the R with R'R = Q'WQ."""
         raise NotImplementedError
 
     def trust(self, rows: Rows, basis: Basis) -> Array | None:
@@ -110,13 +111,14 @@ class Generalised(Base):
             (Status.STEP_LIMIT, ~root.converged | (dispersion > MOST_DISPERSION / 2)),
         )
         working = law.weight(eta, dispersion) * (1 if trust is None else trust)
-        weighted, to_weighted = basis.reweighted(rows.times(working))
-        errors = self.precision(rows, weighted.q, eta, dispersion, trust)
-        covariance = dot(dot(weighted.r_inverse, errors.covariance), weighted.r_inverse.T)
+        r, r_inverse = triangular_root(weighted_gram(basis.q, rows.times(working)))
+        weighted = basis.divided(r, r_inverse)
+        errors = self.precision(rows, Basis(basis.q, r, r_inverse), eta, dispersion, trust)
+        covariance = dot(dot(basis.r_inverse, errors.covariance), basis.r_inverse.T)
         scale, variance = jnp.sqrt(dispersion), errors.variance
         dof = n - p if isinstance(law, Gamma) else jnp.full_like(n, jnp.inf)  # v is known
         fit = MFit(coef, scale, root.steps, status, variance, errors.weights, covariance, dof)
-        coordinates = dot(to_weighted, root.coordinates)
+        coordinates = dot(r, root.coordinates)
         return conclude(
             rows, options, fit, weighted, coordinates, errors.residuals, working, is_exact,
             _spread(rows, basis, options),

@@ -6,8 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxridge.bases.base import covariance_of
 from jaxridge.bases.glm.generalised import Generalised, Precision, Terms
 from jaxridge.bases.rows import Rows
+from jaxridge.engine.basis import Basis
 from jaxridge.engine.pytrees import pytree
 
 
@@ -26,11 +28,11 @@ class Likelihood(Generalised):
         )
 
     def precision(
-        self, rows: Rows, q: Array, eta: Array, dispersion: Array, trust: Any
+        self, rows: Rows, on: Basis, eta: Array, dispersion: Array, trust: Any
     ) -> Precision:
         """v (X'WX)⁻¹, and Pearson's residuals."""
         law = self.distribution
-        variance = jnp.asarray(law.factor(dispersion), q.dtype)
+        variance = jnp.asarray(law.factor(dispersion), eta.dtype)
         residuals = law.pearson(rows.y, eta, dispersion) * jnp.sqrt(variance)
-        covariance = variance * jnp.eye(q.shape[1], dtype=q.dtype)
+        covariance = covariance_of(on, variance)
         return Precision(variance, covariance, residuals, jnp.ones_like(eta))

@@ -9,7 +9,7 @@ from jax import Array
 from jaxridge.bases.glm.generalised import Generalised, Precision, Terms
 from jaxridge.bases.rows import Rows
 from jaxridge.engine.basis import Basis
-from jaxridge.engine.decompositions import triangular_root
+from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.linalg import dot
 from jaxridge.engine.products import weighted_gram
 from jaxridge.engine.pytrees import STATIC, pytree
@@ -49,16 +49,16 @@ class QuasiLikelihood(Generalised):
         return jnp.maximum(1 - jnp.sum(basis.q**2, axis=1), 0) ** 2
 
     def precision(
-        self, rows: Rows, q: Array, eta: Array, dispersion: Array, trust: Any
+        self, rows: Rows, on: Basis, eta: Array, dispersion: Array, trust: Any
     ) -> Precision:
         """The sandwich M⁻¹QM⁻¹. Rules see the v for which v (X'WX)⁻¹ has its mean size."""
-        law, trust = self.distribution, 1 if trust is None else trust
+        law, q, trust = self.distribution, on.q, 1 if trust is None else trust
         r, weight = law.clipped(rows.y, eta, dispersion, self.c), law.weight(eta, dispersion)
-        _, root = triangular_root(weighted_gram(q, rows.times(trust * weight * r.mean_product)))
-        bread, bias = dot(root, root.T), dot(rows.times(trust * jnp.sqrt(weight) * r.mean), q)
+        bread = inverse(weighted_gram(q, rows.times(trust * weight * r.mean_product)))
+        bias = dot(rows.times(trust * jnp.sqrt(weight) * r.mean), q)
         meat = weighted_gram(q, rows.times(trust**2 * weight * r.mean_square))
         meat -= jnp.outer(bias, bias) / rows.n
         covariance = law.factor(dispersion) * dot(dot(bread, meat), bread)
-        variance = jnp.trace(covariance) / len(covariance)
+        variance = jnp.sum(dot(on.r, covariance) * on.r) / len(covariance)
         residuals = (r.psi - r.mean) * jnp.sqrt(variance / rows.mean(r.mean_square - r.mean**2))
         return Precision(variance, covariance, residuals, r.weight)

@@ -1,15 +1,18 @@
 """Probabilities of a count with mean μ and variance μ + αμ². For α = None it is Poisson."""
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxridge.engine.batching import anyone
 from jaxridge.engine.derivatives import is_perturbed
 
 MOST_TERMS = 5000
+_TERMS_AT_ONCE = 12
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)  # exact to rounding from 15 up
 
 
@@ -31,6 +34,36 @@ def _half_deviance(y: Array, mean: Array, alpha: Any = None) -> Array:
     own, spread = 1 + alpha * y, 1 + alpha * mean
     gain = y * _log_ratio(some * spread, mean * own, some - mean)
     return gain - _log_ratio(own, spread, alpha * (y - mean)) / alpha
+
+
+@jax.custom_jvp
+def poisson_tail(a: Array, mean: Array) -> tuple[Array, Array]:
+    """`upper_tail` for a whole a, which is quicker to sum where it is small."""
+    limit, largest = jnp.finfo(a.dtype).maxexp // 3, jnp.max(jnp.where(a > 0, a, 0))
+
+    def summed() -> tuple[Array, Array]:
+        small = jnp.minimum(mean, 2 * limit)  # beyond, the answers are 1 and 0 all the same
+
+        def horner(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            top, total = state
+            for k in (top - i for i in range(_TERMS_AT_ONCE)):
+                total = jnp.where(k < a, 1 + total * (small * (1 / k)), 1)
+            return top - _TERMS_AT_ONCE, total
+
+        top = jnp.ceil((jnp.minimum(largest, limit) - 1) / _TERMS_AT_ONCE) * _TERMS_AT_ONCE
+        _, total = lax.while_loop(lambda state: state[0] > 0, horner, (top, jnp.ones_like(a)))
+        log_gammas = jnp.asarray([math.lgamma(k + 1) for k in range(limit)], a.dtype)
+        log_gamma = log_gammas.at[a.astype(jnp.int32) - 1].get(mode="clip")
+        return 1 - total * jnp.exp(-small), jnp.exp(a * jnp.log(small) - small - log_gamma)
+
+    return lax.cond(anyone(largest > limit), lambda: _upper_tail(a, mean, None), summed)
+
+
+@poisson_tail.defjvp
+def _poisson_tail_jvp(primals: Any, tangents: Any) -> Any:
+    (a, mean), (tail, edge) = primals, poisson_tail(*primals)
+    change = edge / mean * tangents[1]
+    return (tail, edge), (change, change * (a - mean))
 
 
 @jax.custom_jvp

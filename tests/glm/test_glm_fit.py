@@ -1,0 +1,145 @@
+import contextlib
+import json
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxridge as jr
+from jaxridge.cli import main
+from jaxridge.sklearn import RobustRidgeClassifier
+
+R = json.loads((Path(__file__).parents[1] / "reference/glm_fits.json").read_text())
+
+
+def table_of(name):
+    X = np.array(R[name]["X"], float)[:, 1:]
+    return pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])]).assign(y=R[name]["y"])
+
+
+def made_up(seed=0, n=120):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    return X, 1 + X @ [0.8, -0.4, 0], rng
+
+
+@pytest.mark.parametrize("name", ["insurance", "foodstamp", "seizures", "ozone"])
+def test_fit_has_rs_coefficients_errors_and_deviance(name):
+    case, table = R[name], table_of(name)
+    options = {"distribution": case["distribution"], "offset": case.get("offset")}
+    model, expected = jr.fit(table, "y", "ML", **options), case["ML"]
+    terms = model.tidy()
+    np.testing.assert_allclose(terms.estimate, expected["coef"], rtol=1e-7)
+    np.testing.assert_allclose(terms.std_error, expected["std_error"], rtol=1e-7)
+    assert model.deviance == pytest.approx(expected["deviance"])
+    assert model.dispersion == pytest.approx(expected["dispersion"])
+    law = stats.t(len(table) - len(terms)) if name == "ozone" else stats.norm
+    np.testing.assert_allclose(terms.p_value, 2 * law.sf(abs(terms.estimate / terms.std_error)))
+    assert model.test("x1").p_value == pytest.approx(terms.p_value["x1"])
+    assert case["distribution"] in model.summary()
+
+
+def test_an_offset_is_the_same_in_a_formula_a_column_and_a_file(tmp_path, capsys, monkeypatch):
+    table = table_of("insurance").assign(t=R["insurance"]["offset"])
+    options = {"estimator": "ML", "distribution": "poisson"}
+    by_formula = jr.fit("y ~ x0 + x1 + x2 + x3 + x4 + offset(t)", data=table, **options)
+    by_column = jr.fit(table, "y", offset="t", **options)
+    means = np.exp(np.array(R["insurance"]["X"]) @ R["insurance"]["ML"]["coef"] + table.t)
+    for model in (by_formula, pickle.loads(pickle.dumps(by_column))):
+        np.testing.assert_allclose(model.predict(table), means)
+    by_value = jr.fit(table.drop(columns="t"), "y", offset=table.t, **options)
+    np.testing.assert_allclose(by_value.predict(table, offset=table.t), means)
+    with pytest.warns(UserWarning, match="predicted at offset=0"):
+        by_value.predict(table)
+
+    table.to_csv(file := tmp_path / "claims.csv", index=False)
+    options = "--response y --offset t --distribution poisson --estimator ML --predict"
+    monkeypatch.setattr("sys.argv", ["jaxridge", "fit", str(file), *options.split(), str(file)])
+    with contextlib.suppress(SystemExit):
+        main()
+    lines = capsys.readouterr().out.splitlines()
+    np.testing.assert_allclose([float(line.split(",")[0]) for line in lines[1:]], means)
+
+
+def test_intervals_cover_new_counts_and_the_bootstrap_agrees():
+    X, eta, rng = made_up()
+    model = jr.fit(X, rng.poisson(np.exp(eta + 2)), "ML", distribution="poisson")
+    new, eta, rng = made_up(1, 2000)
+    bounds, y = model.predict_interval(new), rng.poisson(np.exp(eta + 2))
+    assert 0.94 < np.mean((bounds.lower <= y) & (y <= bounds.upper)) < 0.98
+    means = model.predict_interval(new, kind="mean")
+    np.testing.assert_allclose(means.lower * means.upper, means.predicted**2)
+    resampled, terms = model.bootstrap(200).intervals(), model.tidy()
+    ratios = (resampled.upper - resampled.lower) / (terms.upper - terms.lower)
+    assert ratios.between(0.6, 1.4).all()
+
+
+@pytest.mark.parametrize("distribution", ["poisson", "gamma"])
+def test_the_default_sets_inflated_responses_and_a_wild_row_aside(distribution):
+    X, eta, rng = made_up()
+    y = (
+        rng.poisson(np.exp(eta))
+        if distribution == "poisson"
+        else np.exp(eta) * rng.gamma(9, 1 / 9, 120)
+    )
+    y[:12], X[12, 0] = 10 * y[:12] + 30, 99999
+    model = jr.fit(X, y, distribution=distribution)
+    np.testing.assert_allclose([model.intercept, *model.coef], [1, 0.8, -0.4, 0], atol=0.13)
+    assert list(np.flatnonzero(model.weights < 0.5)) == list(range(13))
+
+
+def test_the_default_resists_wrong_labels_and_is_finite_under_separation():
+    X, eta, rng = made_up()
+    y = rng.logistic(size=120) < 4 * (eta - 1)
+    y[wrong := np.argsort(eta)[:3]] = True
+    model = jr.fit(X, y, distribution="binomial")
+    assert (model.weights[wrong] < 0.05).all() and (model.weights > 0.5).mean() > 0.9
+    assert model.coef.x2 / model.coef.x1 == pytest.approx(-0.5, abs=0.1)
+    labels = np.where(X[:, 0] > 0, "yes", "no")
+    model = jr.fit(X, labels, distribution="binomial")
+    assert model.coef.abs().max() < 40 and np.array_equal(model.fitted > 0.5, labels == "yes")
+    assert "for the chance of yes" in model.summary() and "separation" in model.summary()
+    with pytest.raises(ValueError, match="separation"):
+        jr.fit(X, labels, "M", distribution="binomial")
+
+
+def test_compare_ranks_by_deviance():
+    X, eta, rng = made_up()
+    y = rng.poisson(np.exp(eta)) + 40 * (np.arange(120) < 12)
+    table = jr.compare(X, y, ["ML", "M"], distribution="poisson")
+    assert list(table.index) == ["M", "ML"] and 1 < table.cv_error["M"] < 2
+
+
+@pytest.mark.parametrize(
+    ("distribution", "value"),
+    [("binomial", 2), ("binomial", 0.5), ("poisson", -1), ("negative_binomial", 1.5), ("gamma", 0)],
+)
+def test_a_response_out_of_range_is_named(distribution, value):
+    y = pd.Series([1.0, 1, value, 1], index=list("abcd"), name="y")
+    with pytest.raises(ValueError, match=f"row c, column 'y' is {value}, but a {distribution}"):
+        jr.fit(np.arange(4.0)[:, None], y, distribution=distribution)
+
+
+def test_shares_of_trials_are_the_rows_written_out():
+    x, events, trials = np.arange(6.0), np.array([1, 2, 4, 3, 8, 9]), np.full(6, 10)
+    options = {"estimator": "ML", "distribution": "binomial"}
+    grouped = jr.fit(x[:, None], events / trials, frequency_weights=trials, **options)
+    single = jr.fit(x.repeat(10)[:, None], (np.arange(10) < events[:, None]).ravel(), **options)
+    np.testing.assert_allclose(grouped.covariance, single.covariance)
+    assert grouped.deviance == pytest.approx(single.deviance)
+
+
+def test_overdispersed_counts_get_a_warning():
+    with pytest.warns(UserWarning, match="'negative_binomial' allows for it"):
+        jr.fit(table_of("quine"), "y", "ML", distribution="poisson")
+
+
+def test_the_classifier_passes_scikit_learns_checks():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        check_estimator(RobustRidgeClassifier())
