@@ -78,7 +78,7 @@ class Adaptive(Penalising):
     It scales the data itself, and takes any number of columns, dependent or not.
     """
 
-    sees_columns = True
+    sees_columns, is_light = True, False
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Try two starts, and iterate the better one to its fixed point."""
@@ -159,7 +159,7 @@ def _update(ridge: RidgeSolver, model: _Model, point: Array, trusted: Any = None
     # MacKay's update of the common prior variance, toward which each column's own is pooled.
     sizes, used = (jnp.where(model.pooling > 0, x, 0) for x in (coef**2, freedom))
     size, use = row_sum(jnp.positive, sizes), row_sum(jnp.positive, used)
-    least = 1e-4 * variance / row_sum(jnp.positive, counts)
+    least = 1e-4 * variance / row_sum(jnp.positive, say)
     common = (size + least) / jnp.maximum(use - 0.5, jnp.maximum(use / 2, eps**0.5))
     prior_now = jnp.where(model.pooling > 0, (sizes + model.pooling * common), 1) / jnp.where(
         model.pooling > 0, used + model.pooling, 1

@@ -95,6 +95,7 @@ class Base:
     penalises: ClassVar[bool] = False  # if so, columns may be dependent or outnumber the rows
     sees_columns: ClassVar[bool] = False  # if so, `fit` gives it each level's, and rotates none
     assumes_normal: ClassVar[bool] = False  # if not, prediction intervals heed the residuals' tails
+    is_light: ClassVar[bool] = True  # if so, a small fit is quick even in unoptimised code
     takes_weights: ClassVar[bool] = True  # if not, the runner repeats rows wherever it can
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:

@@ -24,9 +24,9 @@ def is_folded(lanes: int) -> bool:
     return lanes >= VECTOR_LANES and tuned_for_cpu()
 
 
-def row_sum(term: Callable[..., Array], *rows: Array) -> Array:
-    """The sum of `term(*rows)` over the first axis."""
-    if rows[-1].ndim > 1 and is_folded(max(x.shape[-1] for x in rows)):
+def row_sum(term: Callable[..., Array], *rows: Array, lanes: int = 1) -> Array:
+    """The sum of `term(*rows)` over the first axis. If all the `lanes` share the rows, say so."""
+    if rows[-1].ndim > 1 and is_folded(max(lanes, *(x.shape[-1] for x in rows))):
         return _fold(lax.add, 0, term, *rows)
     terms = term(*rows)
     return jnp.sum(terms, axis=0, dtype=terms.dtype)

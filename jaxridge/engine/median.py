@@ -31,7 +31,7 @@ def middle_sizes(
     are the columns of one data set `alone`, compiling counts for more than running.
     """
     n, lanes = values.shape
-    ranks = _ranks(counts, n, share)
+    ranks = _ranks(counts, n, lanes, share)
     if on_gpu() and n <= LONGEST_RANKING and not PLAIN:
         return _by_ranking(jnp.abs(values), counts, ranks)
     if PLAIN or n <= LONGEST_SORTING and (alone or not is_folded(lanes)):
@@ -111,25 +111,30 @@ def roughly_of_rank(values: Array, counts: Array | None, rank: Any) -> Array:
     return lax.bitcast_convert_type(key.astype(_integer(values)) << shift, values.dtype)
 
 
-def _ranks(counts: Array | None, n: int, share: Any) -> tuple[Any, Any]:
+def _ranks(counts: Array | None, n: int, lanes: int, share: Any) -> tuple[Any, Any]:
     """How much weight may lie below each of the two middle values.
 
     That is the share of it, less or plus an eighth of a row, where no sum of whole weights falls.
     """
     if counts is None or counts.dtype == bool:
         xp: Any = np if counts is None else jnp
-        rows = n if counts is None else row_sum(lambda x: x.astype(jnp.int32), counts)
+        rows = n if counts is None else row_sum(lambda x: x.astype(jnp.int32), counts, lanes=lanes)
         kind = (
             xp.int16 if n <= LAST_KEY else xp.int32
         )  # as narrow as the counts it is compared with
         quarters = rows * xp.asarray(4 * share, xp.int32)
         return xp.asarray((quarters - 1) >> 2, kind), xp.asarray(quarters >> 2, kind)
-    weight = row_sum(lambda x: x, counts)
-    margin = jnp.minimum(1, row_sum(jnp.square, counts) / weight) / 8
+    weight, squares = (row_sum(term, counts, lanes=lanes) for term in (jnp.positive, jnp.square))
+    margin = jnp.minimum(1, squares / weight) / 8
     return weight * share - margin, weight * share + margin
 
 
 def _by_sorting(sizes: Array, counts: Array | None, ranks: Any) -> tuple[Array, Array]:
+    if counts is None or counts.dtype == bool:  # XLA sorts one array of integers many times faster
+        kept = sizes if counts is None else jnp.where(counts, sizes, jnp.inf)
+        ordered = lax.bitcast_convert_type(lax.sort(_size_bits(kept).T, is_stable=False), sizes.dtype)
+        lower, upper = (jnp.where(np.arange(len(sizes)) == r[..., None], ordered, 0) for r in ranks)
+        return jnp.max(lower, axis=1), jnp.max(upper, axis=1)
     sizes, weights = lax.sort((sizes, counted(counts, jnp.ones_like(sizes))), 0, num_keys=1)
     return _largest_within(ranks, sizes, jnp.cumsum(weights, axis=0) - weights)
 

@@ -1,7 +1,8 @@
 """Weighted ridge with a penalty for each column, and the leverages that go with it."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -72,7 +73,12 @@ def ridge_solver(designs: Array, lanes: int) -> RidgeSolver:
         coef = total((r_inverse * coordinates).swapaxes(0, 1))
         freedom = 1 - penalties * total((r_inverse**2).swapaxes(0, 1))
         # R⁻¹ is triangular, so the basis's column j needs only X's first j + 1.
-        basis: Any = (sum(columns[:, i] * r_inverse[i, j] for i in range(j + 1)) for j in range(p))
-        return RidgeFit(coef, products.combine(coef), freedom, stored(sum(x * x for x in basis)))
+        basis = (sum(columns[:, i] * r_inverse[i, j] for i in range(j + 1)) for j in range(p))
+        return RidgeFit(
+            coef,
+            products.combine(coef),
+            freedom,
+            stored(functools.reduce(jnp.add, (x * x for x in basis))),
+        )
 
     return solve

@@ -18,7 +18,7 @@ from jaxridge.estimators.pinning import PinnedRule
 from jaxridge.estimators.plan import Group, Layout, Plan
 from jaxridge.estimators.shrink import Solution, shrink_form, unshrunk
 from jaxridge.running.programs import run_compiled
-from jaxridge.running.sizes import SLIGHT_WORK, work
+from jaxridge.running.sizes import is_slight
 
 Details = dict[str, Array]
 
@@ -40,13 +40,13 @@ def launch(
     and so may a detail. A detail is a field of `MFit` or `BaseResult`, or `trust`. Call it in
     `working_on` a device, where the results stay.
     """
-    quick = work(len(batch.y), *batch.X.shape[1:]) <= SLIGHT_WORK
+    quick = is_slight(len(batch.y), *batch.X.shape[1:])
     parts, explanations = {}, []
     for number, group in enumerate(plan.groups):
         rules = [*group.built_in, *group.own]
         wanted = _Wanted(bool(rules), any(rule.reads_rows for rule in rules), details)
         bare = Group(group.base, group.options)
-        base, form, explanation = run_compiled(_fit, bare, wanted, batch, quick=quick)
+        base, form, explanation = run_compiled(_fit, bare, wanted, batch, quick=quick and bare.base.is_light)
         parts[number, 0] = base
         explanations.append(explanation)
         for part, alike in enumerate((group.built_in, group.own), start=1):

@@ -14,10 +14,12 @@ from jaxridge.running.workers import devices
 # Each holds hundreds of memory mappings, of which Linux allows a process 65,530.
 MOST_PROGRAMS = 96
 
-# Compiler options for work so small that compiling it takes longer than running it.
-QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if (0, 8) <= jax.__version_info__ < (0, 11):
-    QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+# Where XLA still has its older CPU emitters, they compile in two thirds of the time and run as fast.
+CPU_COMPILE: dict[str, Any] = {}
+if (0, 10) <= jax.__version_info__ < (0, 11):
+    CPU_COMPILE["xla_cpu_use_fusion_emitters"] = False
+# For work so small that compiling it takes longer than running it.
+QUICK_COMPILE = CPU_COMPILE | {"xla_backend_optimization_level": 0}
 
 
 class _Slot:
@@ -43,8 +45,8 @@ def run_compiled(function: Callable[..., Any], *args: Any, quick: bool = False) 
     leaves = [x if isinstance(x, np.ndarray | jax.Array) else np.asarray(x) for x in leaves]
     device, shapes = devices()[0], tuple((x.shape, x.dtype) for x in leaves)
     leaves = [x if isinstance(x, np.ndarray) else jax.device_put(x, device) for x in leaves]
-    options = QUICK_COMPILE if quick and device.platform == "cpu" else {}
-    slot = _slot((function, tree, shapes, device, bool(options), jax.numpy.result_type(float)))
+    options = {} if device.platform != "cpu" else QUICK_COMPILE if quick else CPU_COMPILE
+    slot = _slot((function, tree, shapes, device, quick, jax.numpy.result_type(float)))
 
     def compile_now() -> Any:
         # A new function each time, so that JAX's own caches let go of the program when we do.

@@ -22,6 +22,11 @@ def work(members: int, n: int, p: int) -> int:
     return members * n * (p * p + 40)
 
 
+def is_slight(members: int, n: int, p: int) -> bool:
+    """Whether to compile for a short wait. Those who bring a batch come for the speed."""
+    return work(members, n, p) * (1 if members <= FEWEST_MEMBERS else 4) <= SLIGHT_WORK
+
+
 def padded_rows(members: int, n: int, p: int) -> int:
     """The rows to compile for."""
     return _rounded_up(n, FEWEST_ROWS, work(members, 1, p))
