@@ -132,7 +132,9 @@ def _ranks(counts: Array | None, n: int, lanes: int, share: Any) -> tuple[Any, A
 def _by_sorting(sizes: Array, counts: Array | None, ranks: Any) -> tuple[Array, Array]:
     if counts is None or counts.dtype == bool:  # XLA sorts one array of integers many times faster
         kept = sizes if counts is None else jnp.where(counts, sizes, jnp.inf)
-        ordered = lax.bitcast_convert_type(lax.sort(_size_bits(kept).T, is_stable=False), sizes.dtype)
+        ordered = lax.bitcast_convert_type(
+            lax.sort(_size_bits(kept).T, is_stable=False), sizes.dtype
+        )
         lower, upper = (jnp.where(np.arange(len(sizes)) == r[..., None], ordered, 0) for r in ranks)
         return jnp.max(lower, axis=1), jnp.max(upper, axis=1)
     sizes, weights = lax.sort((sizes, counted(counts, jnp.ones_like(sizes))), 0, num_keys=1)

@@ -12,6 +12,7 @@ from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single, r
 from jaxridge.estimators.plan import Plan, make_plan
 from jaxridge.estimators.shrink import Solution
 from jaxridge.running.launch import launch
+from jaxridge.running.progress import show_progress
 from jaxridge.running.sizes import launch_size, padded_rows
 from jaxridge.running.workers import devices, run_in_parallel, working_on
 
@@ -95,7 +96,8 @@ def plan_for(
 def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found:
     count, (designs, n, p) = len(batch.y), batch.X.shape
     shared = designs == 1 and (batch.counts is None or len(batch.counts) == 1)
-    size = launch_size(count, n, p, n * (1 if shared else p) + p * (p + len(plan.layout.places)))
+    numbers = n * (1 if shared else p) + p * (p + len(plan.layout.places))
+    share, size = launch_size(count, n, p, numbers)
     rows = padded_rows(size, n, p) if plan.takes_weights else n
     if plan.takes_weights and batch.counts is None:
         batch = batch._replace(counts=np.ones((1, n), bool))
@@ -103,7 +105,7 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
     def padded(data: np.ndarray, first: int, may_share: bool) -> np.ndarray:
         """With rows of weight zero, and members of zeros, whose fits end at once."""
         is_shared = may_share and len(data) == 1
-        part = data if is_shared else data[first : first + size]
+        part = data if is_shared else data[first : first + share]
         shape = 1 if is_shared else size, rows, *data.shape[2:]
         dtype = bool if data is batch.counts and data.dtype == bool else float
         if part.shape == shape:
@@ -117,18 +119,20 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
         offset = None if batch.offset is None else padded(batch.offset, first, True)
         part = Rows(padded(batch.X, first, True), padded(batch.y, first, False), counts, offset)
         solution, (fit, *_) = launch(plan, part, details)
-        return jax.tree.map(lambda x: np.asarray(x)[: count - first], (solution, fit))
+        return jax.tree.map(lambda x: np.asarray(x)[: min(share, count - first)], (solution, fit))
 
     def alone() -> Any:
         with working_on(devices()[0]):
             return [one_launch(0)]
 
-    firsts, found = range(0, max(1, count), size), None
-    parts = run_in_parallel(one_launch, firsts) if len(firsts) > 1 else alone()
-    for first, part in zip(firsts, parts, strict=True):
-        found = found or jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
-        for whole, values in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
-            whole[first : first + size] = values
+    firsts, found = range(0, max(1, count), share), None
+    with show_progress("Fitting", len(firsts)) as advance:
+        parts = run_in_parallel(one_launch, firsts) if len(firsts) > 1 else alone()
+        for first, part in zip(firsts, parts, strict=True):
+            found = found or jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
+            for whole, values in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
+                whole[first : first + share] = values
+            advance()
     solution, fit = found  # type: ignore[misc]
     return solution, {name: x[:, :n] if name in _BY_ROW else x for name, x in fit.items()}
 

@@ -46,7 +46,9 @@ def launch(
         rules = [*group.built_in, *group.own]
         wanted = _Wanted(bool(rules), any(rule.reads_rows for rule in rules), details)
         bare = Group(group.base, group.options)
-        base, form, explanation = run_compiled(_fit, bare, wanted, batch, quick=quick and bare.base.is_light)
+        base, form, explanation = run_compiled(
+            _fit, bare, wanted, batch, quick=quick and bare.base.is_light
+        )
         parts[number, 0] = base
         explanations.append(explanation)
         for part, alike in enumerate((group.built_in, group.own), start=1):

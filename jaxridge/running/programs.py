@@ -14,8 +14,9 @@ from jaxridge.running.workers import devices
 # Each holds hundreds of memory mappings, of which Linux allows a process 65,530.
 MOST_PROGRAMS = 96
 
-# Where XLA still has its older CPU emitters, they compile in two thirds of the time and run as fast.
-CPU_COMPILE: dict[str, Any] = {}
+# XLA leaves half of an AVX-512 register unused unless asked. Where it still has its older CPU
+# emitters, they compile in two thirds of the time and run as fast.
+CPU_COMPILE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 if (0, 10) <= jax.__version_info__ < (0, 11):
     CPU_COMPILE["xla_cpu_use_fusion_emitters"] = False
 # For work so small that compiling it takes longer than running it.

@@ -14,6 +14,7 @@ CPU_CELL, GPU_CELL, MOST_REPLICATIONS = 2_000_000, 10_000_000, 5_000
 
 # Work is counted in units that take about a nanosecond in an M fit.
 SLIGHT_WORK = 2**18  # so little that compiling for speed, or a second thread, would not pay
+HEAVY_WORK = 2**23
 FEWEST_ROWS, FEWEST_MEMBERS = 128, 16
 
 
@@ -28,16 +29,18 @@ def is_slight(members: int, n: int, p: int) -> bool:
 
 
 def padded_rows(members: int, n: int, p: int) -> int:
-    """The rows to compile for."""
-    return _rounded_up(n, FEWEST_ROWS, work(members, 1, p))
+    """The rows to compile for. Padding costs as much as real rows do."""
+    return _rounded_up(n, FEWEST_ROWS, work(members, 1, p), sizes_to_an_octave=(4, 8))
 
 
-def launch_size(count: int, n: int, p: int, numbers: int) -> int:
-    """Data sets in a launch, each of which moves so many numbers: an even share, rounded up."""
-    largest = max(1, (GPU_LAUNCH if on_gpu() else CPU_LAUNCH) // numbers)
-    workers = len(worker_devices()) if work(count, n, p) > 2 * SLIGHT_WORK else 1
-    share = math.ceil(max(1, count) / (workers * math.ceil(max(1, count) / (largest * workers))))
-    return 1 if share == 1 else _rounded_up(share, FEWEST_MEMBERS, work(1, n, p))
+def launch_size(count: int, n: int, p: int, numbers: int) -> tuple[int, int]:
+    """The data sets in a launch, each of which moves so many numbers; and those to compile for."""
+    count, largest = max(1, count), max(1, (GPU_LAUNCH if on_gpu() else CPU_LAUNCH) // numbers)
+    workers = len(worker_devices()) if work(count, n, p) > 4 * SLIGHT_WORK else 1
+    share = math.ceil(count / (workers * math.ceil(count / (largest * workers))))
+    if share == 1:
+        return 1, 1
+    return share, _rounded_up(share, FEWEST_MEMBERS, work(1, n, p), sizes_to_an_octave=(1, 4))
 
 
 def replications_in_launch(count: int, numbers: int) -> int:
@@ -56,11 +59,14 @@ def cells_in_launch() -> int:
     return 12 if on_gpu() else 1
 
 
-def _rounded_up(size: int, fewest: int, work_of_one: int) -> int:
-    """Far up where the padding costs no noticeable time, and otherwise by at most a quarter."""
+def _rounded_up(
+    size: int, fewest: int, work_of_one: int, sizes_to_an_octave: tuple[int, int]
+) -> int:
+    """Far up where the padding costs no noticeable time, and otherwise less far, the more work."""
     power_of_two = 1 << (size - 1).bit_length()
     for candidate in (fewest, 4 * fewest, power_of_two):
         if size <= candidate and candidate * work_of_one <= SLIGHT_WORK:
             return candidate
-    grain = max(1, power_of_two // 8)
+    sizes = sizes_to_an_octave[power_of_two * work_of_one > HEAVY_WORK]
+    grain = max(1, power_of_two // (2 * sizes))
     return math.ceil(size / grain) * grain

@@ -36,7 +36,7 @@ def sweep(
     keep: bool = False,
     out: str | os.PathLike[str] | None = None,
     client: Any = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Study:
     """Fit every estimator to every replication of every cell, on all cores or devices.
 
@@ -49,7 +49,8 @@ def sweep(
         keep: Whether to keep each replication's values, for `Study.records`.
         out: A folder that saves the work as it is done. A later sweep does only what it lacks.
         client: A `dask.distributed.Client`, to run on its cluster.
-        progress: Whether to draw a progress bar on standard error.
+        progress: Whether to draw a bar on standard error. By default one appears after a few
+            seconds, in a terminal or a notebook.
     """
     if not isinstance(design, Design):
         raise TypeError(f"sweep needs a Design first, not {type(design).__name__}")
@@ -80,7 +81,7 @@ def sweep(
         cells = (
             _saved(results, needs, design, growth) if growth else _summed(results, measures, keep)
         )
-        done = dict(_shown(cells, len(design.cells)) if progress else cells)
+        done = dict(_shown(cells, len(design.cells), progress))
         if growth and growth.whole.keep:
             _write_records(growth.folder, growth.whole)
     study = Study(design, field.names, measures, done)
