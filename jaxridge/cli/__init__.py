@@ -11,6 +11,8 @@ import typer
 
 from jaxridge.cli import fit, study
 
+_UsageError: Any = typer.BadParameter.__base__  # typer has no name for it that all versions share
+
 app = typer.Typer(
     help="Robust ridge regression: fit your data, or run a simulation study.",
     add_completion=False,
@@ -30,7 +32,7 @@ def main() -> None:
         warnings.showwarning = _show_warning
         try:
             status = app(sys.argv[1:] or ["--help"], prog_name="jaxridge", standalone_mode=False)
-        except typer.TyperException as error:
+        except _UsageError as error:
             _report("error", error.format_message())
             status = error.exit_code
         except (ValueError, OSError, ImportError) as error:

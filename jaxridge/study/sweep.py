@@ -165,13 +165,11 @@ def _saved(
             yield cell, growth.summary(cell)
 
 
-def _shown(cells: Iterable[Any], total: int) -> Iterator[Any]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-        yield from bar.track(cells, total, description="Cells")
+def _shown(cells: Iterable[Any], total: int, shown: bool | None) -> Iterator[Any]:
+    with show_progress("Cells", total, shown) as advance:
+        for cell in cells:
+            yield cell
+            advance()
 
 
 def _loaded(folder: Folder, manifest: Manifest) -> Iterator[tuple[Cell, Summary]]:

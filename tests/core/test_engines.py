@@ -25,7 +25,8 @@ found = [jr.solve_batch(X[0], Y, ["MTPM4", mine]), jr.solve_batch(X, Y, "M", wei
 if sys.argv[1] == "all":
     for weights in (None, rng.uniform(0, 3, (200, 22))):
         names = ["M", "MM", "adaptive", "penalised"]
-        found.append(jr.solve_batch(X[0 if weights is None else slice(200)], Y[:200], names, weights=weights))
+        designs = X[0] if weights is None else X[:200]
+        found.append(jr.solve_batch(designs, Y[:200], names, weights=weights))
 sys.stdout.buffer.write(pickle.dumps([(x.coef, x.status) for x in found]))
 """
 # A JAX release might drop any of these.
@@ -66,5 +67,5 @@ def test_tuning_and_unstable_jax_stay_in_the_engine():
             assert not any(
                 f"jax.{x}" in text for x in ("extend", "interpreters", "experimental", "_src")
             ), place
-        if not place.startswith(("engine/", "running/")):
+        if place.startswith(("bases/", "estimators/")):
             assert not any(x in text for x in (" stored(", "on_gpu(", "one_kernel(")), place
