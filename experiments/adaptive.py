@@ -73,7 +73,7 @@ TOOLS = {
 
 
 def real(listing=real_data.SETS):
-    """The geometric mean and the worst of the held-out errors, over least squares' on clean rows."""
+    """Held-out errors over least squares' on clean rows: the geometric mean, and the worst."""
     rows = {}
     for conditions in (real_data.clean, real_data.bad_y, real_data.bad_x), (decimal, code, cluster):
         for name, tool in (

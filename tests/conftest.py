@@ -1,9 +1,9 @@
 import os
 
-import jax
 import pytest
 from hypothesis import settings
 
+from jaxridge.engine.unstable import float64
 from jaxridge.running.programs import QUICK_COMPILE
 
 # The tests compile hundreds of programs and run each briefly, so they skip XLA's optimisations.
@@ -18,5 +18,5 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def x64():
-    with jax.enable_x64(True):
+    with float64():
         yield

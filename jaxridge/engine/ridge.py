@@ -73,7 +73,8 @@ def ridge_solver(designs: Array, lanes: int) -> RidgeSolver:
         coef = total((r_inverse * coordinates).swapaxes(0, 1))
         freedom = 1 - penalties * total((r_inverse**2).swapaxes(0, 1))
         # R⁻¹ is triangular, so the basis's column j needs only X's first j + 1.
-        basis = (sum(columns[:, i] * r_inverse[i, j] for i in range(j + 1)) for j in range(p))
+        terms = ((columns[:, i] * r_inverse[i, j] for i in range(j + 1)) for j in range(p))
+        basis = (functools.reduce(jnp.add, column) for column in terms)
         return RidgeFit(
             coef,
             products.combine(coef),

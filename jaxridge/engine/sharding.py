@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxridge.engine.unstable import varying_axes
+from jaxridge.engine.unstable import as_varying, varying_axes
 
 Tree = TypeVar("Tree")
 
@@ -27,7 +26,7 @@ def varying_with(start: Tree, *others: Any) -> Tree:
 
     def cast(x: Any) -> Any:
         missing = tuple(axes - varying_axes(x))
-        return lax.pcast(x, missing, to="varying") if missing else x
+        return as_varying(x, missing) if missing else x
 
     return jax.tree.map(cast, start) if axes else start
 

@@ -1,9 +1,10 @@
 """Every JAX API that carries no promise of stability.
 
-Each name here is None where JAX lacks what it needs, and in the plain engine. Its caller then takes
-a slower way through public JAX.
+Each of the optional ones is None where JAX lacks what it needs, and in the plain engine. Its caller
+then takes a slower way through public JAX.
 """
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -84,3 +85,15 @@ def varying_axes(x: Any) -> frozenset[Any]:
     kind = jax.typeof(x)
     manual = getattr(kind, "manual_axis_type", None)
     return frozenset(getattr(kind, "vma", ()) if manual is None else manual.varying)
+
+
+def as_varying(x: Any, axes: tuple[Any, ...]) -> Any:
+    """x, typed as differing along these axes of a `shard_map` too."""
+    lax: Any = jax.lax
+    return lax.pcast(x, axes, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, axes)
+
+
+def float64() -> Any:
+    """A context in which this thread has 64-bit floats. Before JAX 0.8 it was experimental."""
+    home: Any = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
+    return home.enable_x64(True)

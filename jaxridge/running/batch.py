@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.bases.base import MFit, Options
 from jaxridge.bases.rows import Rows
+from jaxridge.engine.unstable import float64
 from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single, resolve
 from jaxridge.estimators.plan import Plan, make_plan
 from jaxridge.estimators.shrink import Solution
@@ -74,7 +75,7 @@ def run(
 ) -> Found:
     """Solve `Rows` of NumPy arrays, which have a leading axis, of length 1 for what is shared."""
     counts, (_, n, p) = batch.counts, batch.X.shape
-    with jax.enable_x64(True):
+    with float64():
         plan = plan_for(estimators, n, p, options, weighted=counts is not None and n == p)
         if not plan.takes_weights and counts is not None:
             if (counts % 1 == 0).all():

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxridge.engine.platform import chosen_device
+from jaxridge.engine.unstable import float64
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,7 +37,7 @@ def worker_devices() -> list[Any]:
 @contextlib.contextmanager
 def working_on(device: Any) -> Iterator[None]:
     """Compute on this device in float64, in this thread only."""
-    with jax.enable_x64(True), jax.default_device(device):
+    with float64(), jax.default_device(device):
         yield
 
 

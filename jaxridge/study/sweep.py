@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxridge.estimators.paper import PAPER_ESTIMATORS
 from jaxridge.extras import require
+from jaxridge.running.progress import show_progress
 from jaxridge.study.cautions import cautions
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.design import Design

@@ -15,6 +15,7 @@ from jaxridge.engine.basis import factorise
 from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.median import middle_sizes, roughly_of_rank
 from jaxridge.engine.products import products_of
+from jaxridge.engine.unstable import float64
 
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
 
@@ -70,7 +71,7 @@ def middle_rows(values):
 
 @given(arrays(float, (11, 9), elements=st.floats(allow_nan=False, allow_subnormal=False)))
 def test_order_statistics_of_many_lanes(values):
-    with jax.enable_x64(True):
+    with float64():
         lower, upper, rough = map(np.asarray, middle_rows(values))
     ordered = np.sort(np.abs(values[:10]), axis=0)
     assert_array_equal([lower, upper], ordered[4:6])

@@ -11,6 +11,7 @@ from scipy import optimize, stats
 
 import jaxridge as jr
 from jaxridge.bases.glm.distributions import distribution_named
+from jaxridge.engine.unstable import float64
 
 R = json.loads((Path(__file__).parents[1] / "reference/glm_fits.json").read_text())
 COUNTS = ("poisson", "negative_binomial")
@@ -91,7 +92,7 @@ def test_the_moments_of_psi_are_sums_over_the_distribution(moments, name, eta, l
         chances = law.pmf(y)
     r = (y - mean) / law.std()
     psi = np.clip(r, -c, c)
-    with jax.enable_x64(True):
+    with float64():
         found = moments(name, mean, dispersion, c)
     expected = [np.sum(chances * x) for x in (psi, psi**2, psi * r)]
     np.testing.assert_allclose(found, expected, atol=3e-3 if name == "gamma" else 1e-9)

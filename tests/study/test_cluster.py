@@ -5,13 +5,13 @@ import os
 import signal
 
 import distributed
-import jax
 import jax.numpy as jnp
 import pandas as pd
 import pytest
 
 from jaxridge import Estimator, LeastSquares, load_study, sweep
 from jaxridge.cli import study as commands
+from jaxridge.engine.unstable import float64
 from jaxridge.study import cluster
 from jaxridge.study.storage.folder import Folder
 
@@ -33,7 +33,7 @@ def client(tmp_path_factory):
 
 def test_killing_a_worker_changes_no_number(client, design, tmp_path, monkeypatch):
     design = dataclasses.replace(design, shift=range(10, 20))
-    with jax.enable_x64(True):
+    with float64():
         factor = jnp.array(1 / 3)  # must not arrive as float32
     mine = Estimator("mine", k=lambda c: factor * c.variance, base=LeastSquares())
     write, unfinished = Folder.add, []

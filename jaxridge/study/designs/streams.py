@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, random
 
+from jaxridge.engine.unstable import float64
+
 _FIRST_STREAMS = 3  # these share a level of the key tree, and so keep their released draws
 
 
@@ -42,7 +44,7 @@ def keys(seed: Any, stream: Any, shape: int, start: Any, count: int) -> Array:
 def fixed_settings() -> Iterator[None]:
     """Float64, and the same random numbers whatever JAX's global settings are."""
     with (
-        jax.enable_x64(True),
+        float64(),
         jax.threefry_partitionable(True),
         jax.default_prng_impl("threefry2x32"),
     ):
