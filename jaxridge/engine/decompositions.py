@@ -83,6 +83,21 @@ def _triangular_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
 
 
 @jax.custom_jvp
+def own_root(gram: Array) -> tuple[Array, Array]:
+    """`triangular_root`, for where each member of a large batch has a matrix of its own."""
+    return all_at_once(_root_all, gram)
+
+
+own_root.defjvp(lambda primals, tangents: jax.jvp(triangular_root, primals, tangents))
+
+
+def _root_all(grams: Array, _: tuple[()]) -> tuple[Array, Array]:
+    if is_folded(len(grams)) and grams.shape[-1] <= LARGEST_ELIMINATION:
+        return map_in_lanes(root_by_elimination, grams)
+    return jax.vmap(triangular_root)(grams)
+
+
+@jax.custom_jvp
 def inverse(matrix: Array) -> Array:
     """The inverse of a general matrix."""
     return all_at_once(_invert_all, matrix)

@@ -166,9 +166,9 @@ def test_gradients_are_finite_differences(x64, distribution, estimator):
     np.testing.assert_allclose(along(0.0)[1], difference, rtol=1e-4)
 
 
-def test_float32_has_four_digits():
-    case = R["epilepsy"]
-    fit = jr.m_estimate(np.array(case["X"]), np.array(case["y"]), distribution="poisson")
+@pytest.mark.parametrize("case", [R["epilepsy"], R["clotting"]], ids=["poisson", "gamma"])
+def test_float32_has_four_digits(case):
+    fit = jr.m_estimate(np.array(case["X"]), np.array(case["y"]), distribution=case["distribution"])
     assert fit.coef.dtype == np.float32 and fit.status == jr.Status.OK
     np.testing.assert_allclose(fit.coef, case["M"]["coef"], atol=1e-4)
 

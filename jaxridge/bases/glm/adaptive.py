@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, covariance_of, status_of
 from jaxridge.bases.glm.distributions import Binomial, Distribution
 from jaxridge.bases.glm.generalised import screened
-from jaxridge.bases.glm.outliers import next_dispersion, soundness
+from jaxridge.bases.glm.outliers import next_dispersion, next_odds, soundness
 from jaxridge.bases.glm.quasi import QuasiLikelihood
 from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, mean_k
 from jaxridge.bases.robust_units import robust_units
@@ -32,8 +32,7 @@ from jaxridge.engine.ridge import RidgeSolver, ridge_fit, ridge_solver
 POOLING = 10  # how strongly a column's prior variance follows the common one
 LEAST_PENALTY, FREE_PENALTY = 1e-3, 1e-6  # on a standardised column, and on an unpenalised one
 REMOTE_SCORE = 300  # the robust z-score from which a row's X is taken for a mistake
-# The odds of a wrong response are held below their share, or a poor model's misfits would go too.
-FEW, DOUBT, LABEL_DOUBT = 0.15, 0.5, 0.1
+PATIENCE = 200  # steps, after which a slow drift counts as settled at an ever looser tolerance
 
 
 class _Model(NamedTuple):
@@ -128,15 +127,14 @@ def _update(design: Products, ridge: RidgeSolver, model: _Model, point: Array) -
     common = (size + least) / (jnp.maximum(use - 0.5, use / 2) + 1e-3)
     prior = (sizes + POOLING * common) / (used + POOLING)
 
-    leverage, is_binary = jnp.minimum(weights * reach, 0.99), isinstance(law, Binomial)
-    if not is_binary:  # The rows that decide the coefficients say how much noisier the data are.
+    leverage = jnp.minimum(weights * reach, 0.99)
+    if not isinstance(law, Binomial):  # The rows that decide the fit say how much noisier they are.
         say = sound * leverage
         squares = residuals**2 / (law.variance(eta, dispersion) * (1 - leverage))
         ratio = row_sum(jnp.multiply, say, squares) / row_sum(jnp.positive, say)
         excess = jnp.sqrt(excess * jnp.maximum(1, ratio))
     dispersion = next_dispersion(law, model.y, sound, eta, dispersion, leverage)
-    wrong, n = (row_sum(jnp.positive, x) for x in (counts - sound, counts))
-    odds = (wrong + FEW) / ((1 + (LABEL_DOUBT if is_binary else DOUBT)) * n + 10)
+    odds = next_odds(law, counts, good, odds)
     logs = jnp.log(jnp.concatenate([prior, jnp.stack([dispersion, excess, odds])]))
     return _Verdict(jnp.concatenate([coef, logs]), good, weights, working, penalties)
 
@@ -171,6 +169,7 @@ def _prepare(members: Any, lanes: int) -> Step:
     def step(last: Course) -> tuple[Course, Array]:
         target = _update(design, ridge, model, last.point).point
         course, move = advance(last, target, jnp.full_like(target, 4 / len(target)))
-        return course, ~(move > jnp.finfo(move.dtype).eps ** 0.52)
+        looser = 10 ** (jnp.maximum(last.steps / PATIENCE - 1, 0) * 1.5)
+        return course, ~(move > jnp.minimum(jnp.finfo(move.dtype).eps ** 0.52 * looser, 1e-3))
 
     return step

@@ -16,7 +16,7 @@ from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.engine.ascent import Border, Slopes, Summit, ascend, once
 from jaxridge.engine.basis import Basis, weighted_basis
-from jaxridge.engine.decompositions import triangular_root
+from jaxridge.engine.decompositions import own_root
 from jaxridge.engine.fixed_point import implicit
 from jaxridge.engine.folds import row_sum
 from jaxridge.engine.linalg import counted, dot, root_or_zero
@@ -111,7 +111,7 @@ class Generalised(Base):
             (Status.STEP_LIMIT, ~root.converged | (dispersion > MOST_DISPERSION / 2)),
         )
         working = law.weight(eta, dispersion) * (1 if trust is None else trust)
-        r, r_inverse = triangular_root(weighted_gram(basis.q, rows.times(working)))
+        r, r_inverse = own_root(weighted_gram(basis.q, rows.times(working)))
         weighted = basis.divided(r, r_inverse)
         errors = self.precision(rows, Basis(basis.q, r, r_inverse), eta, dispersion, trust)
         covariance = dot(dot(basis.r_inverse, errors.covariance), basis.r_inverse.T)

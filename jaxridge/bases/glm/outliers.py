@@ -10,6 +10,8 @@ from jaxridge.engine.folds import row_sum
 
 INFLATION = 3  # an outlier's law has this scale, in sums of the row's mean and the typical one
 LEAST_DISPERSION, MOST_DISPERSION = 1e-8, 100
+# The odds of a wrong response are held below their share, or a poor model's misfits would go too.
+FEW, DOUBT, LABEL_DOUBT = 0.15, 0.5, 0.1
 
 
 def soundness(
@@ -34,6 +36,14 @@ def soundness(
     good = jax.nn.sigmoid(own - jnp.log(odds * inflated + jnp.finfo(y.dtype).tiny))
     is_heeded = good > jnp.finfo(y.dtype).eps ** 2
     return jnp.where(is_heeded, good, 0), jnp.where(is_heeded, y - mean, 0)
+
+
+def next_odds(law: Distribution, counts: Array, good: Array, odds: Array) -> Array:
+    """A Newton step, in their logarithm, toward the odds that the wrong rows' share implies."""
+    n, wrong = row_sum(jnp.positive, counts), FEW + row_sum(lambda c, g: c * (1 - g), counts, good)
+    implied = wrong / ((1 + (LABEL_DOUBT if isinstance(law, Binomial) else DOUBT)) * n + 10)
+    feedback = row_sum(lambda c, g: c * g * (1 - g), counts, good) / wrong
+    return odds * jnp.exp(jnp.clip(jnp.log(implied / odds) / jnp.maximum(1 - feedback, 0.3), -1, 1))
 
 
 def next_dispersion(

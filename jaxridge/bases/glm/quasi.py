@@ -60,5 +60,6 @@ class QuasiLikelihood(Generalised):
         meat -= jnp.outer(bias, bias) / rows.n
         covariance = law.factor(dispersion) * dot(dot(bread, meat), bread)
         variance = jnp.sum(dot(on.r, covariance) * on.r) / len(covariance)
-        residuals = (r.psi - r.mean) * jnp.sqrt(variance / rows.mean(r.mean_square - r.mean**2))
+        spread = rows.mean(jnp.broadcast_to(r.mean_square - r.mean**2, eta.shape))
+        residuals = (r.psi - r.mean) * jnp.sqrt(variance / spread)
         return Precision(variance, covariance, residuals, r.weight)
