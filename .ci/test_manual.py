@@ -21,7 +21,10 @@ def examples(page):
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     script = "\n".join(examples(page))
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=900)
+    command = [sys.executable, "-X", "utf8", "-c", script]
+    printed = subprocess.check_output(command, cwd=tmp_path, timeout=900, encoding="utf-8")
+    if page.name == "README.md":
+        assert printed.splitlines() == re.findall(r"^print\(.*\n# (.*)", script, re.MULTILINE)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)

@@ -58,7 +58,7 @@ def simulate(cell: Cell, start: int = 0, stop: int | None = None) -> Sample:
     start = whole_number("the replication", start, 0, cell.replications - 1)
     stop = cell.replications if stop is None else stop
     count = whole_number("stop", stop, start + 1, cell.replications) - start
-    with fixed_settings(), jax.ensure_compile_time_eval():  # a generator may call this
+    with fixed_settings(), jax.core.eval_context():  # a generator may call this
         X, y, beta, _ = jax.device_get(draw(cell, (start, count)))
     forget_draws()
     return Sample(np.broadcast_to(X, (count, cell.n, cell.p)), y, beta)
