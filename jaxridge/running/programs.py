@@ -51,12 +51,8 @@ def run_compiled(function: Callable[..., Any], *args: Any, quick: bool = False) 
 
     def compile_now() -> Any:
         # A new function each time, so that JAX's own caches let go of the program when we do.
-        flat = jax.jit(
-            lambda *leaves: function(*jax.tree.unflatten(tree, leaves)), keep_unused=True
-        )
-        on_device = jax.sharding.SingleDeviceSharding(device)
-        examples = (jax.ShapeDtypeStruct(*shape, sharding=on_device) for shape in shapes)
-        return flat.lower(*examples).compile(options)
+        flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(tree, leaves)))
+        return flat.lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile(options)
 
     with slot.lock:
         if slot.program is None:

@@ -1,5 +1,6 @@
 """Users' own losses, bases and vectors of k; and the kinds of call that once failed."""
 
+import contextlib
 import pickle
 
 import jax
@@ -54,7 +55,7 @@ def test_a_rules_array_is_seen_even_where_jax_writes_it_into_the_program():
     mine = Estimator(
         "mine", k=lambda c: jnp.sum(table * c.eigenvalues[0] ** 0), base=LeastSquares()
     )
-    with jax._src.config.use_simplified_jaxpr_constants(True):
+    with getattr(jax._src.config, "use_simplified_jaxpr_constants", contextlib.nullcontext)(True):
         for middle in (1.0, 2.0):
             table = np.where(np.arange(5000) == 2500, middle, 0)
             assert solve_batch(X, [y], mine).k == middle
