@@ -32,7 +32,7 @@ def data_sets(distribution, n, p, replications):
 
 def require_agreement(solution, reference, tolerance):
     fitted = jr.succeeded(solution.status[: len(reference)])
-    gaps = np.abs(solution.coef[: len(reference)] - reference).max(axis=1)[fitted]
+    gaps = np.abs(solution.coef[: len(reference)][fitted] - reference[fitted]).max(axis=1)
     assert np.mean(gaps < tolerance) > 0.95, np.sort(gaps)[-10:]
 
 

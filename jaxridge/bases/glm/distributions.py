@@ -275,12 +275,13 @@ def _chances(eta: Array) -> tuple[Array, Array]:
 
 def _counts_beyond(bound: Array, mean: Array, alpha: Any) -> tuple[Array, Array, Array]:
     spread = 1 if alpha is None else 1 + alpha * mean  # variance / mean
-    sd = jnp.sqrt(mean * spread)
+    per_sd = jax.lax.rsqrt(mean * spread)
+    sd = mean * spread * per_sd
     least = jnp.maximum(jnp.floor(mean + bound * sd) + 1, 0)
     first = jnp.maximum(least, 1)
     share, edge = poisson_tail(first, mean) if alpha is None else upper_tail(first, mean, alpha)
-    share, first = jnp.where(least > 0, share, 1), jnp.where(least > 0, edge * spread / sd, 0)
-    return share, first, share + first * (least - 1 - mean + spread) / sd
+    share, first = jnp.where(least > 0, share, 1), jnp.where(least > 0, edge * spread * per_sd, 0)
+    return share, first, share + first * (least - 1 - mean + spread) * per_sd
 
 
 def _draw_counts(key: Array, mean: Array) -> Array:

@@ -1,7 +1,6 @@
 """Probabilities of a count with mean μ and variance μ + αμ². For α = None it is Poisson."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -10,9 +9,9 @@ from jax import Array, lax
 
 from jaxridge.engine.batching import anyone
 from jaxridge.engine.derivatives import is_perturbed
+from jaxridge.engine.series import truncated_exponential
 
 MOST_TERMS = 5000
-_TERMS_AT_ONCE = 12
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)  # exact to rounding from 15 up
 
 
@@ -43,18 +42,9 @@ def poisson_tail(a: Array, mean: Array) -> tuple[Array, Array]:
 
     def summed() -> tuple[Array, Array]:
         small = jnp.minimum(mean, 2 * limit)  # beyond, the answers are 1 and 0 all the same
-
-        def horner(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            top, total = state
-            for k in (top - i for i in range(_TERMS_AT_ONCE)):
-                total = jnp.where(k < a, 1 + total * (small * (1 / k)), 1)
-            return top - _TERMS_AT_ONCE, total
-
-        top = jnp.ceil((jnp.minimum(largest, limit) - 1) / _TERMS_AT_ONCE) * _TERMS_AT_ONCE
-        _, total = lax.while_loop(lambda state: state[0] > 0, horner, (top, jnp.ones_like(a)))
-        log_gammas = jnp.asarray([math.lgamma(k + 1) for k in range(limit)], a.dtype)
-        log_gamma = log_gammas.at[a.astype(jnp.int32) - 1].get(mode="clip")
-        return 1 - total * jnp.exp(-small), jnp.exp(a * jnp.log(small) - small - log_gamma)
+        total, last = truncated_exponential(small, jnp.where(a < limit, a, limit * (a >= limit)))
+        at_zero = jnp.exp(-small)
+        return 1 - total * at_zero, last * at_zero * small
 
     return lax.cond(anyone(largest > limit), lambda: _upper_tail(a, mean, None), summed)
 
