@@ -130,6 +130,7 @@ class Inference:
     def _noisiest(self) -> tuple[np.ndarray, Sources]:
         """The Gram matrix of all rows' influence, and the rows that can add most noise."""
         influence, noise = self.run.sources  # type: ignore[misc]
+        influence = influence / (np.abs(influence).max() or 1)  # an exact fit's would underflow
         gram = influence.T @ influence
         leverage = np.einsum("ij,ij->i", influence @ np.linalg.pinv(gram), influence)
         rows = np.argsort(-noise * leverage**2)[: _MOST_SOURCES + 4 * len(gram)]
