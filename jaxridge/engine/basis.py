@@ -10,10 +10,12 @@ from jax import Array, lax
 
 from jaxridge.engine.batching import all_at_once, map_in_lanes
 from jaxridge.engine.decompositions import root_by_elimination, triangular_root
-from jaxridge.engine.folds import is_folded
-from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot
+from jaxridge.engine.folds import is_folded, lane_count
+from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, stored, total
 from jaxridge.engine.products import Folded, times
 from jaxridge.engine.sharding import varying_with
+
+ONE_PASS_ERROR = 1e-12  # the loss of orthogonality that is not worth a second pass
 
 Product = Callable[[Array, Array], Array]
 
@@ -89,12 +91,17 @@ def _factorise_all(designs: Array, _: tuple[()]) -> Basis:
 
 
 def _factorise_lanes(designs: Array) -> Basis:
-    """The same two passes, with the lanes on the last axis."""
+    """The same passes, with the lanes on the last axis. A well-conditioned X needs only one."""
     n, p, lanes = designs.shape
 
-    def one_pass(_: Array, basis: Basis) -> Basis:
+    def one_pass(state: tuple[Basis, Array, Array]) -> tuple[Basis, Array, Array]:
+        basis, is_due, is_first = state
         gram = Folded(basis.q).gram(jnp.ones((n, lanes), designs.dtype))
-        return basis.divided(*root_by_elimination(gram), times)
+        r, r_inverse = root_by_elimination(stored(jnp.where(is_due, gram, identity)))
+        inflation = total(total(r**2) * total((r_inverse**2).swapaxes(0, 1)))  # Σ VIF
+        is_due = is_first & ~(inflation * jnp.finfo(designs.dtype).eps < ONE_PASS_ERROR)
+        return basis.divided(r, r_inverse, times), is_due, ~is_first
 
     identity = jnp.broadcast_to(jnp.eye(p, dtype=designs.dtype)[..., None], (p, p, lanes))
-    return lax.fori_loop(0, 2, one_pass, varying_with(Basis(designs, identity, identity)))
+    start = varying_with((Basis(designs, identity, identity), jnp.ones(lanes, bool), True))
+    return lax.while_loop(lambda state: lane_count(state[1]) > 0, one_pass, start)[0]

@@ -1,5 +1,6 @@
 """Many data sets at once, from and to NumPy, in float64, on every core or device."""
 
+import math
 from typing import Any
 
 import jax
@@ -111,8 +112,8 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
         dtype = bool if data is batch.counts and data.dtype == bool else float
         if part.shape == shape:
             return np.asarray(part, dtype)
-        whole = np.zeros(shape, dtype)
-        whole[: len(part), :n] = part
+        whole = _aligned(shape, dtype)
+        whole[: len(part), :n], whole[: len(part), n:], whole[len(part) :] = part, 0, 0
         return whole
 
     def one_launch(first: int) -> Found:
@@ -136,6 +137,13 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
             advance()
     solution, fit = found  # type: ignore[misc]
     return solution, {name: x[:, :n] if name in _BY_ROW else x for name, x in fit.items()}
+
+
+def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array that starts on a cache line, which XLA on a CPU reads without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _run_repeated(

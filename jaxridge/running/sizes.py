@@ -6,7 +6,7 @@ from jaxridge.engine.platform import on_gpu
 from jaxridge.running.workers import worker_devices
 
 # The numbers that go in and out in one launch, which bounds the memory in use.
-CPU_LAUNCH = 2**19
+CPU_LAUNCH = 2**20
 GPU_LAUNCH = 2**26
 
 # The most that a launch takes on of one cell of a study: numbers, and replications.
@@ -37,9 +37,12 @@ def launch_size(count: int, n: int, p: int, numbers: int) -> tuple[int, int]:
     """The data sets in a launch, each of which moves so many numbers; and those to compile for."""
     count, largest = max(1, count), max(1, (GPU_LAUNCH if on_gpu() else CPU_LAUNCH) // numbers)
     workers = len(worker_devices()) if work(count, n, p) > 4 * SLIGHT_WORK else 1
-    share = math.ceil(count / (workers * math.ceil(count / (largest * workers))))
+    rounds = math.ceil(count / (largest * workers))
+    share = math.ceil(count / (workers * rounds))
     if share == 1:
         return 1, 1
+    if rounds > 2:  # only the last launch is padded, and every larger batch has the same program
+        return (1 << largest.bit_length() - 1,) * 2
     return share, _rounded_up(share, FEWEST_MEMBERS, work(1, n, p), sizes_to_an_octave=(1, 4))
 
 
