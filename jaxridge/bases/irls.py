@@ -15,7 +15,7 @@ from jaxridge.bases.scales import Scale
 from jaxridge.bases.status import Status
 from jaxridge.engine.basis import Basis
 from jaxridge.engine.fixed_point import implicit
-from jaxridge.engine.linalg import counted, dot, standardise, total
+from jaxridge.engine.linalg import counted, dot, fitted, standardise, total
 from jaxridge.engine.newton import ZERO_SCALE, Linearisation, Root, damped_root
 from jaxridge.engine.products import Products, Single
 
@@ -80,7 +80,7 @@ def irls(q: Array, equations: Equations, start: Array, scale_guess: Array) -> Ro
 
 def differentiable(q: Array, equations: Equations, root: Root) -> Root:
     """The root, with the joint derivative of its coordinates and its scale."""
-    residuals = lax.stop_gradient(equations.y - dot(q, root.coordinates))
+    residuals = lax.stop_gradient(equations.y - fitted(q, root.coordinates))
     local = equations._replace(scale=equations.scale.near(residuals, root.scale, equations.counts))
     joint = implicit(_imbalance, jnp.append(root.coordinates, root.scale), (q, local))
     return root._replace(coordinates=joint[:-1], scale=joint[-1])
@@ -134,7 +134,7 @@ def judge(
     is_zero = root.scale <= ZERO_SCALE * noise
     # At a zero scale, the rows that fit exactly keep their weight and the others lose it.
     scale = jnp.where(is_zero, EXACT_ROW * noise, root.scale)
-    u = standardise(at.y - dot(q, root.coordinates), scale)
+    u = standardise(at.y - fitted(q, root.coordinates), scale)
     slopes = at.loss.slope(u)
     inliers = rows.sum(slopes)
     status = status_of(

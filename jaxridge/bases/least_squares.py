@@ -14,7 +14,7 @@ from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, penal
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.engine.basis import weighted_basis
-from jaxridge.engine.linalg import dot, root_or_zero
+from jaxridge.engine.linalg import dot, fitted, root_or_zero
 from jaxridge.engine.newton import ZERO_SCALE
 from jaxridge.engine.pytrees import pytree
 
@@ -31,8 +31,8 @@ class LeastSquares(Base):
         basis, dof = weighted_basis(rows.X, rows.counts), rows.n - rows.X.shape[1]
         coordinates = project(rows, basis.q, rows.y)
         # Refined once, so that an exact fit leaves only rounding.
-        coordinates += project(rows, basis.q, rows.y - dot(basis.q, coordinates))
-        coef, residuals = dot(basis.r_inverse, coordinates), rows.y - dot(basis.q, coordinates)
+        coordinates += project(rows, basis.q, rows.y - fitted(basis.q, coordinates))
+        coef, residuals = dot(basis.r_inverse, coordinates), rows.y - fitted(basis.q, coordinates)
         variance = rows.sum(residuals**2) / dof
         scale = root_or_zero(variance)
         is_exact = scale <= ZERO_SCALE * rounding_of(rows, basis.amplification).at(coordinates)
@@ -64,7 +64,7 @@ class Ridge(Penalising):
         penalties = columns.penalties(self.k)
         basis = penalised_basis(rows, penalties)
         coef = dot(basis.r_inverse, project(rows, basis.q, rows.y))
-        residuals = rows.y - dot(rows.X, coef)
+        residuals = rows.y - fitted(rows.X, coef)
         status = status_of(rows, rows.n, basis.singular, coef)
         squares, weights = rows.sum(residuals**2), jnp.ones_like(residuals)
         scale, absent = root_or_zero(squares / rows.n), jnp.nan * squares

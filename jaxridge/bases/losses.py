@@ -16,7 +16,7 @@ from jaxridge.bases.least_squares import project
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import Mad, MScale, Scale, clipped_normal_variance
 from jaxridge.engine.basis import weighted_basis
-from jaxridge.engine.linalg import dot
+from jaxridge.engine.linalg import fitted
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.tracing import elementwise
 
@@ -55,7 +55,7 @@ class Loss(Base):
         scale = self._scale(rows.n - rows.X.shape[1], rows.y.dtype)
         q, equations = basis.q, equations_of(rows, basis.amplification, self, scale)
         start = project(rows, q, rows.y)
-        root = irls(q, equations, start, rows.mean(jnp.abs(rows.y - dot(q, start))))
+        root = irls(q, equations, start, rows.mean(jnp.abs(rows.y - fitted(q, start))))
         return conclude_m_fit(rows, options, basis, equations, differentiable(q, equations, root))
 
     def pinned(self, rows: Rows) -> Base:

@@ -53,6 +53,13 @@ def lane_count(flags: Array) -> Array:
     return jnp.sum(flags, dtype=jnp.int32)
 
 
+def anywhere(flags: Array) -> Array:
+    """Whether any flag is set, in any row and lane."""
+    if flags.ndim != 2 or not is_folded(flags.shape[-1]):
+        return jnp.any(flags)
+    return lane_count(row_sum(lambda x: x.astype(jnp.int32), flags) > 0) > 0
+
+
 def _fold(
     combine: Callable[[Array, Array], Array], start: float, term: Callable[..., Array], *rows: Array
 ) -> Array:

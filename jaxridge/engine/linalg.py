@@ -14,6 +14,11 @@ dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 LARGEST_ELIMINATION = 16  # beyond this many columns, LAPACK is the faster solver
 
 
+def fitted(design: Array, coef: Array) -> Array:
+    """design @ coef. Under `vmap` the members then come first, as they do in y."""
+    return dot(coef, design.T)
+
+
 def stored(x: Array) -> Array:
     """x, computed once. XLA's CPU compiler would redo cheap work for each element that reads it."""
     if not tuned_for_cpu() or x.shape[-1:] in ((), (1,)):
@@ -38,6 +43,11 @@ def standardise(residuals: Array, scale: Array) -> Array:
     u, limit = residuals * (1 / stored(scale)), jnp.finfo(residuals.dtype).eps ** -2
     u = jnp.where(u > limit, limit, jnp.where(u < -limit, -limit, u))
     return stored(u) if u.ndim > 1 else u
+
+
+def per_root(square: Array) -> Array:
+    """1 / √x. XLA's own `rsqrt` keeps a CPU's whole loop from vectorising."""
+    return stored(1 / stored(jnp.sqrt(square)))
 
 
 def root_or_zero(square: Array) -> Array:

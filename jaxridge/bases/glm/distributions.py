@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxridge.bases.glm.tails import log_probability, poisson_tail, upper_tail
+from jaxridge.engine.linalg import per_root
 from jaxridge.engine.pytrees import pytree
 from jaxridge.spelling import suggestion
 
@@ -92,7 +93,7 @@ class Distribution:
 
     def pearson(self, y: Array, eta: Array, dispersion: Array) -> Array:
         """(y − μ) / sd(y)."""
-        return self.residual(y, eta) * jax.lax.rsqrt(self.variance(eta, dispersion))
+        return self.residual(y, eta) * per_root(self.variance(eta, dispersion))
 
     def clipped(self, y: Array, eta: Array, dispersion: Array, c: Array) -> Clipped:
         """Huber's ψ at c, and its moments."""
@@ -275,7 +276,7 @@ def _chances(eta: Array) -> tuple[Array, Array]:
 
 def _counts_beyond(bound: Array, mean: Array, alpha: Any) -> tuple[Array, Array, Array]:
     spread = 1 if alpha is None else 1 + alpha * mean  # variance / mean
-    per_sd = jax.lax.rsqrt(mean * spread)
+    per_sd = per_root(mean * spread)
     sd = mean * spread * per_sd
     least = jnp.maximum(jnp.floor(mean + bound * sd) + 1, 0)
     first = jnp.maximum(least, 1)

@@ -19,7 +19,7 @@ from jaxridge.engine.basis import Basis, weighted_basis
 from jaxridge.engine.decompositions import own_root
 from jaxridge.engine.fixed_point import implicit
 from jaxridge.engine.folds import row_sum
-from jaxridge.engine.linalg import counted, dot, root_or_zero
+from jaxridge.engine.linalg import counted, dot, fitted, root_or_zero
 from jaxridge.engine.products import Products, weighted_gram
 
 MOST_DISPERSION = 1e8
@@ -97,7 +97,7 @@ class Generalised(Base):
         root = _solve(rows, basis.q, equations, troubles[0][1] | troubles[1][1])
 
         coef, dispersion = dot(basis.r_inverse, root.coordinates), jnp.exp(root.nuisance)
-        eta = rows.plus_offset(dot(basis.q, root.coordinates))
+        eta = rows.plus_offset(fitted(basis.q, root.coordinates))
         is_exact = law.factor(dispersion) < 1.01 * jnp.exp(_limits(law, eta.dtype)[0])
         status = status_of(
             rows,
@@ -152,7 +152,9 @@ def _solve(rows: Rows, q: Array, at: _Equations, hopeless: Array) -> Summit:
     target = lax.stop_gradient(law.start(at.y) - (0 if at.offset is None else at.offset))
     start, guess = dot(rows.times(target), q), jnp.zeros((), q.dtype)
     if law.dispersed:
-        guess = jnp.clip(jnp.log(rows.mean((target - dot(q, start)) ** 2)), *_limits(law, q.dtype))
+        guess = jnp.clip(
+            jnp.log(rows.mean((target - fitted(q, start)) ** 2)), *_limits(law, q.dtype)
+        )
     root = ascend(_linearise, q, at, jnp.where(hopeless, jnp.nan, start), guess)
     joint = implicit(_imbalance, jnp.append(root.coordinates, root.nuisance), (q, at))
     return root._replace(coordinates=joint[:-1], nuisance=joint[-1])
@@ -160,7 +162,7 @@ def _solve(rows: Rows, q: Array, at: _Equations, hopeless: Array) -> Summit:
 
 def _imbalance(root: Array, data: tuple[Array, _Equations]) -> Array:
     (q, at), nuisance = data, root[-1]
-    law, terms = at.base.distribution, at.terms(dot(q, root[:-1]), nuisance)
+    law, terms = at.base.distribution, at.terms(fitted(q, root[:-1]), nuisance)
     least, most = _limits(law, q.dtype)
     is_free = law.dispersed & (least < nuisance) & (nuisance < most)
     balance = jnp.where(is_free, jnp.sum(counted(at.counts, terms.dispersion)), nuisance)

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxridge.engine.batching import anyone
 from jaxridge.engine.derivatives import is_perturbed
+from jaxridge.engine.folds import anywhere
 from jaxridge.engine.series import truncated_exponential
 
 MOST_TERMS = 5000
@@ -38,7 +39,7 @@ def _half_deviance(y: Array, mean: Array, alpha: Any = None) -> Array:
 @jax.custom_jvp
 def poisson_tail(a: Array, mean: Array) -> tuple[Array, Array]:
     """`upper_tail` for a whole a, which is quicker to sum where it is small."""
-    limit, largest = jnp.finfo(a.dtype).maxexp // 3, jnp.max(jnp.where(a > 0, a, 0))
+    limit = jnp.finfo(a.dtype).maxexp // 3
 
     def summed() -> tuple[Array, Array]:
         small = jnp.minimum(mean, 2 * limit)  # beyond, the answers are 1 and 0 all the same
@@ -46,7 +47,7 @@ def poisson_tail(a: Array, mean: Array) -> tuple[Array, Array]:
         at_zero = jnp.exp(-small)
         return 1 - total * at_zero, last * at_zero * small
 
-    return lax.cond(anyone(largest > limit), lambda: _upper_tail(a, mean, None), summed)
+    return lax.cond(anyone(anywhere(a > limit)), lambda: _upper_tail(a, mean, None), summed)
 
 
 @poisson_tail.defjvp
@@ -116,10 +117,10 @@ def _continued_fraction(u: Array, x: Array, z: Array, gap: Array) -> Array:
             older, newer, before = newer, [bottom * new + top * old for new, old in pairs], after
         scale = 1 / newer[1]
         scaled = older[0] * scale, older[1] * scale, newer[0] * scale
-        return n + 3, scaled, jnp.any(jnp.abs(scaled[2] - value) > tolerance * value)
+        return n + 3, scaled, anywhere(jnp.abs(scaled[2] - value) > tolerance * value)
 
     tolerance, first = jnp.finfo(z.dtype).eps ** 0.7, (1 + u) / (gap + 1)
-    start = jnp.ones((), z.dtype), (0 * first, first, first), jnp.any(first > 0)
+    start = jnp.ones((), z.dtype), (0 * first, first, first), anywhere(first > 0)
     return lax.while_loop(lambda state: state[2] & (state[0] < MOST_TERMS), extend, start)[1][2]
 
 
