@@ -7,17 +7,18 @@ Each section runs in a fresh process, so its first calls compile and its peak me
 
 import argparse
 import collections
+import functools
 import itertools
 import multiprocessing
+import os
 import sys
-import tempfile
 
 import jax
 import numpy as np
 import pandas as pd
 from baselines import numba_irls, plain_jax_irls
 from r_peers import HAS_R, fit_in_r
-from timing import best_time, peak_megabytes, run_command, timed
+from timing import best_time, forget_programs, peak_megabytes, timed
 
 import jaxridge as jr
 
@@ -145,7 +146,7 @@ def large(_):
     batch = tall_data(1_000_000, 20)
     ours("M")(*batch)
     print(f"Peak memory before statsmodels: {peak_megabytes():.0f} MB")
-    jax.clear_caches()
+    forget_programs()
     return race({"solve_batch": (ours("M"), None), "statsmodels": (statsmodels, None)}, [batch])
 
 
@@ -171,7 +172,7 @@ def gradients(replications):
 
 
 def high_breakdown(_):
-    """MM fits beside a loop over lmrob, and one default fit at n = 100,000, p = 20."""
+    """MM fits beside a loop over lmrob."""
     tools = {"solve_batch": (ours("MM"), None), "lmrob": (fit_in_r, 200)}
     tables = {
         f"n = {n}, p = {p}": race(
@@ -179,26 +180,36 @@ def high_breakdown(_):
         )
         for n, p in [(50, 4), (100, 10)]
     }
-    X, Y = tall_data(100_000, 20)
-    default = {
-        "fit": (lambda X, Y: jr.fit(X[:, 1:], Y[0]).tidy()["unshrunk"].to_numpy()[None], None)
-    }
-    with_ones = np.column_stack([np.ones(len(X)), X])
-    tables["n = 100,000"] = race(default | {"lmrob": (fit_in_r, None)}, [(with_ones, Y)])
     return pd.concat(tables)
 
 
-def reproduce(replications):
-    """The whole `jaxridge reproduce` process, in turn with Numba's M fits alone: seconds."""
-    design, seconds = jr.Design.paper(replications=replications), {}
-    numba(*next(data(design)))
-    with tempfile.TemporaryDirectory() as folder:
-        command = folder, f"reproduce --replications {replications}"
-        seconds["cold cache"] = timed(run_command, *command)[0]
-        for turn in (1, 2, 3):
-            seconds[f"warm {turn}"] = timed(run_command, *command)[0]
-            seconds[f"Numba {turn}"] = sum(timed(numba, *batch)[0] for batch in data(design))
-    return pd.Series(seconds).round(1)
+def default(_):
+    """The default beside other estimators, so the answers differ: milliseconds a fit."""
+    from sklearn.linear_model import RidgeCV
+    from statsmodels.api import RLM, add_constant
+
+    ridge = RidgeCV(np.logspace(-4, 5, 40)).fit
+    peers = {"RLM": lambda X, y: RLM(y, add_constant(X)).fit(), "RidgeCV": ridge}
+    rows = {}
+    for n, p, peer in [
+        (100, 8, "RLM"),
+        (100_000, 20, "RLM"),
+        (3000, 1000, "RidgeCV"),
+        (670, 1340, "RidgeCV"),
+    ]:
+        X, (y,) = tall_data(n, p)
+        repeats = 100 if n * p < 10_000 else 2
+        times = (best_time(tool, X, y, repeats=repeats) for tool in (jr.fit, peers[peer]))
+        rows[f"fit, {n} × {p}", peer] = list(times)
+    for n, p, redraw in [(50, 4, False), (100, 8, False), (100, 8, True)] * HAS_R:
+        design = jr.Design(n=n, p=p, rho=0.9, outliers=0.1, replications=2000, redraw=redraw)
+        ((X, Y),) = data(design)
+        X = np.insert(X, 0, 1, axis=-1)
+        batch = functools.partial(jr.solve_batch, X, Y, "adaptive", unpenalized=1)
+        loop = fit_in_r("lmrob", X[:200] if redraw else X, Y[:200])[0] / 200
+        rows[f"batch, {n} × {p}{', an X each' * redraw}", "lmrob"] = best_time(batch) / len(Y), loop
+    table = 1e3 * pd.DataFrame(rows, ["jaxridge", "peer"]).T
+    return table.assign(ratio=table["peer"] / table["jaxridge"]).round(3)
 
 
 def gpu(replications):
@@ -231,11 +242,12 @@ def gpu(replications):
     return pd.concat({"on the card": on_card, "from the host": from_host})
 
 
-SECTIONS = shared, slow_peers, own_designs, shapes, large, gradients, high_breakdown, reproduce, gpu
+SECTIONS = shared, slow_peers, own_designs, shapes, large, gradients, high_breakdown, default, gpu
 
 
 def report(section, replications):
     jax.config.update("jax_enable_x64", True)
+    os.environ["JAXRIDGE_CACHE"] = "off"
     if section is gpu and jax.default_backend() != "gpu" or section is high_breakdown and not HAS_R:
         print(f"\n{section.__name__}: skipped, for want of a GPU or of R")
         return

@@ -9,6 +9,8 @@ import time
 import jax
 import numpy as np
 
+from jaxridge.running import programs
+
 
 def timed(function, *args):
     """The seconds that a call takes, and its result."""
@@ -29,6 +31,11 @@ def first_and_later(task, budget=0.5):
     return first, np.median(later)
 
 
+def forget_programs():
+    jax.clear_caches()
+    programs._slots.clear()
+
+
 def peak_megabytes():
     unit = 2**20 if sys.platform == "darwin" else 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
@@ -36,6 +43,6 @@ def peak_megabytes():
 
 def run_command(folder, line):
     """Run `jaxridge LINE` in a folder, which also holds the compilation cache."""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+    environment = os.environ | {"JAXRIDGE_CACHE": f"{folder}/cache"}
     command = [sys.executable, "-m", "jaxridge", *line.split()]
     subprocess.run(command, env=environment, cwd=folder, check=True, capture_output=True)

@@ -4,6 +4,7 @@ jaxlib's batched LAPACK routines wait for XLA's thread pool from inside it, so t
 We call them one matrix at a time.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ from jaxridge.engine.batching import all_at_once, map_in_lanes, one_at_a_time
 from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_max, row_sum
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, stored
 from jaxridge.engine.platform import tuned_for_cpu
+
+LARGE_ROOT = 200
 
 
 def solve_definite(matrix: Array, *sides: Array) -> list[Array]:
@@ -80,6 +83,20 @@ def _triangular_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     change = dot(dot(r_inverse.T, tangents[0]), r_inverse)
     relative = change * (np.triu(np.ones(r.shape)) - np.eye(len(r)) / 2).astype(r.dtype)
     return (r, r_inverse), (dot(relative, r), -dot(r_inverse, relative))
+
+
+@jax.custom_jvp
+def whitened(root: tuple[Array, Array], matrix: Array) -> Array:
+    """R'⁻¹ · matrix, given a `triangular_root`. For a large R, solving is twice as fast."""
+    if len(matrix) < LARGE_ROOT or not tuned_for_cpu():
+        return dot(root[1].T, matrix)
+    return one_at_a_time(functools.partial(solve_triangular, trans="T"))(root[0], matrix)
+
+
+@whitened.defjvp
+def _whitened_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    change = dot(tangents[0][1].T, primals[1]) + dot(primals[0][1].T, tangents[1])
+    return whitened(*primals), change
 
 
 @jax.custom_jvp

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.engine.decompositions import root_by_elimination, triangular_root
+from jaxridge.engine.decompositions import root_by_elimination, triangular_root, whitened
 from jaxridge.engine.folds import is_folded
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, stored, total
 from jaxridge.engine.products import Folded
@@ -30,23 +30,25 @@ def ridge_fit(X: Array, weights: Array, penalties: Array, y: Array) -> RidgeFit:
     """For one data set, at a cost that is cubic only in the smaller of n and p. Differentiable."""
     n, p = X.shape
     if p <= n:
-        _, r_inverse = triangular_root(dot(X.T * weights, X) + jnp.diag(penalties))
-        basis = dot(X, r_inverse)
+        _, r_inverse = root = triangular_root(dot(X.T * weights, X) + jnp.diag(penalties))
+        basis = whitened(root, X.T).T
         coordinates = dot(weights * y, basis)
         freedom, reach = 1 - penalties * jnp.sum(r_inverse**2, axis=1), jnp.sum(basis**2, axis=1)
         return RidgeFit(dot(r_inverse, coordinates), dot(basis, coordinates), freedom, reach)
     # By Woodbury's identity, from the n × n kernel X K⁻¹X'.
-    kernel, root = dot(X / penalties, X.T), jnp.sqrt(weights + jnp.finfo(y.dtype).tiny ** 0.5)
-    _, r_inverse = triangular_root(jnp.eye(n, dtype=y.dtype) + root[:, None] * kernel * root)
-    whiten = r_inverse.T * root
-    whitened = dot(whiten, X)
-    coef = dot(dot(whiten, y), whitened) / penalties
+    kernel, scale = dot(X / penalties, X.T), jnp.sqrt(weights + jnp.finfo(y.dtype).tiny ** 0.5)
+    _, r_inverse = root = triangular_root(jnp.eye(n, dtype=y.dtype) + (scale * kernel).T * scale)
+    whiten = r_inverse.T * scale
+    by_column, by_row = (jnp.sum(whitened(root, (scale * x.T).T) ** 2, 0) for x in (X, kernel))
+    dual = dot(dot(whiten, y), whiten)  # each row's weight times its residual
+    coef = dot(dual, X) / penalties
     # Of two forms of the same thing, each row takes the one that cancels fewer digits.
     light = weights * jnp.diag(kernel) < 1
-    through_rows = jnp.diag(kernel) - jnp.sum(dot(whiten, kernel) ** 2, axis=0)
-    through_inverse = (1 - jnp.sum(r_inverse**2, axis=1)) / jnp.where(light, 1, weights)
-    reach = jnp.where(light, through_rows, through_inverse)
-    return RidgeFit(coef, dot(X, coef), jnp.sum(whitened**2, axis=0) / penalties, reach)
+    per_weight = 1 / jnp.where(light, 1, weights)
+    fitted = jnp.where(light, dot(X, coef), y - dual * per_weight)
+    through_rows = jnp.diag(kernel) - by_row
+    reach = jnp.where(light, through_rows, (1 - jnp.sum(r_inverse**2, axis=1)) * per_weight)
+    return RidgeFit(coef, fitted, by_column / penalties, reach)
 
 
 def ridge_solver(designs: Array, lanes: int) -> RidgeSolver:

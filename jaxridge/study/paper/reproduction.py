@@ -43,8 +43,12 @@ def reproduce(
     with ThreadPoolExecutor(1) as meanwhile, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the mse of .* is unreliable")  # the report marks them
         example = meanwhile.submit(paper_example, blends.drop(columns="y"), blends["y"])
+        varied = {
+            words: meanwhile.submit(sweep, variant, progress=False)
+            for words, variant in variants.designs(design).items()
+        }
         study = sweep(design, measures="fallback", progress=True)
-        changed = {words: sweep(variant) for words, variant in variants.designs(design).items()}
+        changed = {words: varied[words].result() for words in variants.CHANGES}
     tobacco = example.result()
     verdicts = claims.judge(study, tobacco)
     files.write_atomically(page, report(study, changed, tobacco, verdicts))
