@@ -34,9 +34,9 @@ from .study.designs.cell import Cell as Cell
 from .study.designs.data import replay as replay
 from .study.designs.data import simulate as simulate
 from .study.designs.design import Design as Design
+from .study.example import paper_example as paper_example
 from .study.measuring.measures import Measure as Measure
 from .study.measuring.replication import Replication as Replication
-from .study.paper.example import paper_example as paper_example
 from .study.results import Study as Study
 from .study.sweep import load_study as load_study
 from .study.sweep import sweep as sweep

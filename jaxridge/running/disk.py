@@ -17,6 +17,7 @@ import numpy as np
 import platformdirs
 
 from jaxridge.engine.identity import digest, structure
+from jaxridge.engine.platform import PLAIN
 from jaxridge.engine.unstable import executables
 
 MOST_BYTES = 500 * 2**20
@@ -44,7 +45,7 @@ def name_of(function: Any, tree: Any, shapes: Any, device: Any, options: Any) ->
     """A digest of all that could change a program."""
     settings = {k: v for k, v in jax.config.values.items() if "cache" not in k}
     where = device.id, device.device_kind, device.client.platform_version
-    context = function.__module__, function.__qualname__, shapes, where, options, settings
+    context = function.__module__, function.__qualname__, shapes, where, options, settings, PLAIN
     return digest(
         [_installation(), os.environ.get("XLA_FLAGS", ""), repr(context), *structure(tree)]
     )

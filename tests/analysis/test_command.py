@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import subprocess
 import sys
 
@@ -18,8 +17,6 @@ pytestmark = pytest.mark.filterwarnings("always")
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path / "cache")})
-
     def run(text, *args):
         path = tmp_path / "data.csv"
         path.write_text(text, encoding="utf-8")

@@ -41,7 +41,7 @@ for name in ("jax.extend", "jax.extend.core", "jax.experimental.serialize_execut
 
 def solutions(prelude="", **settings):
     extent = "all" if os.environ.get("JAXRIDGE_CONFORMANCE") else "some"
-    environment = os.environ | {"XLA_FLAGS": ""} | settings
+    environment = os.environ | {"XLA_FLAGS": "", "JAXRIDGE_CACHE": "off"} | settings
     command = [sys.executable, "-c", prelude + PROGRAM, extent]
     return pickle.loads(subprocess.check_output(command, env=environment))
 

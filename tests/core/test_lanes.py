@@ -16,6 +16,7 @@ from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.median import middle_sizes, roughly_of_rank
 from jaxridge.engine.products import products_of
 from jaxridge.engine.unstable import float64
+from jaxridge.running import programs
 
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
 
@@ -103,12 +104,14 @@ def test_a_kernel_may_leave_an_input_unused():
 
 
 @on_a_cpu
-def test_the_forms_for_a_gpu_give_the_same_fits(monkeypatch):
+def test_the_forms_for_a_gpu_give_the_same_fits(monkeypatch, cache):
     rng = np.random.default_rng(0)
     X = collinear(rng, 27, 3, 0.9)
     Y = responses(rng, X, 9)
     designs, estimators = np.array([X] * 9), ["M", "MM"]
     expected = solve_batch(X, Y, estimators).coef
+    programs._slots.clear()
+    monkeypatch.setenv("JAXRIDGE_CACHE", "off")
     assert_allclose(expected[:, 0] @ X.T, plain_irls(X, Y, steps=500)[0], atol=1e-6)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     jax.clear_caches()

@@ -23,13 +23,6 @@ def compiled(monkeypatch):
     return names
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXRIDGE_CACHE", str(tmp_path))
-    monkeypatch.setattr(programs, "_slots", type(programs._slots)())
-    return tmp_path / "programs"
-
-
 def data(n, count=None):
     rng = np.random.default_rng(n)
     return rng.normal(size=(n, 2)), rng.normal(size=(count, n) if count else n)
@@ -42,7 +35,7 @@ def ridge(k):
     assert_allclose(jr.solve_batch(X, [y], rule).coef[0], expected)
 
 
-def test_a_nearby_size_compiles_nothing(compiled):
+def test_a_nearby_size_compiles_nothing(cache, compiled):
     def work(n, count):
         jr.fit(*data(n), "RR").bootstrap(count)
         jr.compare(*data(n), ["OLS", "RR"])
@@ -91,6 +84,13 @@ assert jax.config.jax_compilation_cache_dir is None and not jax.config.jax_enabl
         subprocess.check_output([sys.executable, "-c", program, x]) for x in ("first", "later")
     )
     assert first == later
+
+
+def test_the_plain_engine_is_not_served_the_tuned_ones_programs(monkeypatch):
+    program = ridge, jax.tree.structure(()), (), jax.devices()[0], {}
+    name = disk.name_of(*program)
+    monkeypatch.setattr(disk, "PLAIN", not disk.PLAIN)
+    assert disk.name_of(*program) != name
 
 
 def test_the_disk_is_bounded_and_not_used_if_others_can_write_to_it(cache, monkeypatch):

@@ -13,7 +13,8 @@ from made_up import study_with
 
 from jaxridge import PAPER_ESTIMATORS, Design, datasets, load_study, paper_example
 from jaxridge.cli import study as commands
-from jaxridge.study.paper import claims, variants
+from jaxridge.study import claims
+from jaxridge.study.paper import variants
 from jaxridge.study.paper.reproduction import report
 from jaxridge.study.presentation.markup import number
 

@@ -129,7 +129,7 @@ def test_a_rule_is_run_as_it_is_now(design):
         assert sweep(design, mine).table.mse[0] == pytest.approx(expected, rel=1e-10)
 
 
-def test_editing_a_rule_compiles_only_that_rule(design, monkeypatch):
+def test_editing_a_rule_compiles_only_that_rule(design, monkeypatch, cache):
     def race(power):
         mine = Estimator("mine", k=lambda c: c.variance**power, base=LeastSquares())
         sweep(design, ["OLS", "HKB", mine], measures="mae")

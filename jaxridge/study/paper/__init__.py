@@ -1,1 +1,1 @@
-"""The reproduction of Yasin et al. (2021): its example, its claims and the report."""
+"""The reproduction of Yasin et al. (2021): the run, its variants and the report."""

@@ -14,9 +14,10 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from jaxridge import datasets
+from jaxridge.study import claims
 from jaxridge.study.designs.design import PAPER_FACTORS, Design
-from jaxridge.study.paper import claims, variants
-from jaxridge.study.paper.example import Example, paper_example
+from jaxridge.study.example import Example, paper_example
+from jaxridge.study.paper import variants
 from jaxridge.study.presentation.markup import level_text, number, symbol
 from jaxridge.study.results import Study
 from jaxridge.study.storage import files
