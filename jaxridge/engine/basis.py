@@ -103,5 +103,5 @@ def _factorise_lanes(designs: Array) -> Basis:
         return basis.divided(r, r_inverse, times), is_due, ~is_first
 
     identity = jnp.broadcast_to(jnp.eye(p, dtype=designs.dtype)[..., None], (p, p, lanes))
-    start = varying_with((Basis(designs, identity, identity), jnp.ones(lanes, bool), True))
-    return lax.while_loop(lambda state: lane_count(state[1]) > 0, one_pass, start)[0]
+    start = Basis(designs, identity, identity), jnp.ones(lanes, bool), jnp.array(True)
+    return lax.while_loop(lambda state: lane_count(state[1]) > 0, one_pass, varying_with(start))[0]
