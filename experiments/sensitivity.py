@@ -8,6 +8,7 @@ python experiments/sensitivity.py [--replications R]
 
 import argparse
 import itertools
+import warnings
 
 import jax.numpy as jnp
 import pandas as pd
@@ -77,6 +78,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--replications", type=int, default=1000)
 replications = parser.parse_args().replications
 
+warnings.filterwarnings("ignore", "the mse of .* is unreliable")
 designs = {w: Design.paper(replications=replications, **change) for w, change in CHANGES.items()}
 show({words: findings(sweep(design), MODIFIED) for words, design in designs.items()}, "Change")
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, status_of
+from jaxridge.bases.clusters import cluster_sizes
 from jaxridge.bases.glm.adaptive import AdaptiveGlm
 from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.losses import Bisquare
@@ -50,7 +51,7 @@ class _Model(NamedTuple):
     y: Array
     counts: Array
     copies: Array
-    precision: Array  # falls with a row's distance from the core
+    precision: Array  # falls with a row's distance from the core, and in a tight cluster
     odds: Array  # of being an outlier, before the residual is seen
     tails: Array
     tie_variance: Array  # residuals of this size are never held against a row
@@ -89,9 +90,8 @@ class Adaptive(Penalising):
         verdict = _alone(point, (units.design, model))
 
         coef, scale = units.restore(verdict.coef), jnp.exp(point[-1] / 2)
-        is_exact = _is_exact(point)
-        troubles = (Status.EXACT_FIT, is_exact), (Status.STEP_LIMIT, ~converged)
-        status = status_of(rows, rows.n, False, jnp.append(coef, rows.sum(rows.y)), *troubles)
+        is_exact, numbers = _is_exact(point), jnp.append(coef, rows.sum(rows.y))
+        status = status_of(rows, rows.n, False, numbers, (Status.EXACT_FIT, is_exact))
         as_normal = jnp.sqrt(1 + 1.85 / model.tails)  # normal errors' σ over the t's scale
         scale, absent = units.y_unit * scale * as_normal, jnp.nan * scale
         fit = MFit(coef, scale, steps, status, absent, verdict.agreement, absent, absent)
@@ -104,7 +104,9 @@ class Adaptive(Penalising):
         penalties *= units.column_unit**2
         residuals = root_or_zero(trust) * jnp.where(trust > 0, rows.y - dot(rows.X, coef), 0)
         spread = units.column_unit[options.unpenalized :]
-        return conclude_penalised(rows, spread, fit, k, penalties, residuals, trust, is_exact)
+        # A rare wide fit circles its fixed point, among sound fits, and so has no derivative.
+        kinked = is_exact | ~converged
+        return conclude_penalised(rows, spread, fit, k, penalties, residuals, trust, kinked)
 
     def under(self, distribution: Distribution) -> Base:
         """The same idea, with a likelihood and outliers that suit the distribution."""
@@ -204,6 +206,8 @@ def _model_and_starts(rows: Rows, units: Units, first: int) -> tuple[_Model, Arr
     blur = jnp.full_like(places[0], 0.01 * dot(counts, core))
     reach = ridge_fit(places, counts * core, blur, y_z).reach
     distance = reach / jnp.maximum(1 - copies * core * reach, 0.01)
+    distance /= rows.median_size(distance)
+    crowd = cluster_sizes(z, y_tame, units.is_discrete, counts, distance)
 
     is_penalised = units.varies & (np.arange(z.shape[1]) >= first)
     share, n = units.tied_share, jnp.sum(counts)
@@ -211,7 +215,7 @@ def _model_and_starts(rows: Rows, units: Units, first: int) -> tuple[_Model, Arr
         y=units.y,
         counts=counts,
         copies=copies,
-        precision=1 / (1 + distance / (FAR_DISTANCE**2 * rows.median_size(distance))),
+        precision=1 / ((1 + distance / FAR_DISTANCE**2) * crowd**3),
         odds=OUTLIER_ODDS * (1 + (score / FAR_SCORE) ** 8),
         tails=FEWEST_TAILS * (2 - 1 / (1 + (n / MANY_ROWS) ** 2)),
         tie_variance=(share * (1 + 2 * share**2)) ** 2,

@@ -1,5 +1,7 @@
 """The default estimator, on the kinds of data that have misled others."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.linear_model import RidgeCV
 
-from jaxridge import Status, datasets, fit, solve_batch
+from jaxridge import Adaptive, Status, datasets, fit, solve_batch
+from jaxridge.bases.base import Options
+from jaxridge.bases.rows import Rows
 
 KNOWN_OUTLIERS = {
     "hbk": range(10),
@@ -63,6 +67,40 @@ def test_no_level_takes_the_value_of_its_outliers(estimator):
         assert (
             np.abs(fit(pd.Series(group, dtype="category"), y, estimator).fitted - truth).max() < 2
         )
+
+
+def with_a_cluster(seed, jitter, effect):
+    """100 rows, of which the first 10 lie close together, far out across the others' grain."""
+    rng = np.random.default_rng(seed)
+    X = collinear(rng, 100, 3, 0.8)
+    X[:10] = [2, -2, 1] + jitter * rng.normal(size=(10, 3))
+    noise = rng.normal(size=100) * np.where(np.arange(100) < 10, 0.1, 1)
+    return X, X.sum(1) + noise + effect * (np.arange(100) < 10)
+
+
+def test_a_tight_cluster_from_elsewhere_does_not_bend_the_fit():
+    for seed in range(5):
+        X, y = with_a_cluster(seed, 0.1, 3)
+        assert_allclose(fit(X, y).coef, fit(X[10:], y[10:]).coef, atol=0.1)
+
+
+@pytest.mark.parametrize("kind", ["replicates", "a level"])
+def test_replicates_and_levels_are_no_clusters(kind):
+    for seed in range(5):
+        X, y = with_a_cluster(seed, 0, 0) if kind == "replicates" else with_a_cluster(seed, 0.1, 4)
+        X = X if kind == "replicates" else np.column_stack([X, np.arange(100) < 10])
+        assert abs(fit(X, y).residuals[:10].mean()) < 0.6
+
+
+def test_a_fit_that_never_settles_is_still_a_fit_but_has_no_derivative(monkeypatch, x64):
+    X = np.random.default_rng(0).normal(size=(39, 2))  # a shape that no other test compiles
+    y = X[:, 0] + np.sin(99 * X[:, 1])
+    settled = solve_batch(X, [y], "adaptive").coef[0]
+    monkeypatch.setattr("jaxridge.engine.fixed_point.STEP_LIMIT", 10)
+    monkeypatch.setattr("jaxridge.bases.adaptive.TOLERANCE", 0.0)
+    result = jax.jit(lambda: Adaptive().fit(Rows(jnp.array(X), jnp.array(y)), Options()))()
+    assert result.fit.status == Status.OK and result.kinked
+    assert_allclose(result.fit.coef, settled, atol=1e-3)
 
 
 @pytest.mark.parametrize("jitter", [0, 1e-9])
