@@ -14,7 +14,7 @@ from jaxridge.bases.clusters import cluster_sizes
 from jaxridge.bases.glm.adaptive import AdaptiveGlm
 from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.losses import Bisquare
-from jaxridge.bases.penalty import Penalising, conclude_penalised, mean_k
+from jaxridge.bases.penalty import Penalising, conclude_penalised, mean_k, pooled_variances
 from jaxridge.bases.refit import Refit
 from jaxridge.bases.robust_units import Units, information, robust_units
 from jaxridge.bases.rows import Rows
@@ -36,6 +36,7 @@ OUTLIER_WIDTH = 5  # of their Cauchy law, in spreads of y
 FAR_SCORE = 4  # the robust z-score at which a row's odds have doubled
 FAR_DISTANCE = 2.4  # in median distances from the core, at which its error variance has doubled
 POOLING, LEVEL_POOLING = 3.3, 1.0  # how strongly a column's prior variance follows the common one
+SCEPTICISM = 6  # toward slopes that are large only because they cancel each other
 FREE_VARIANCE = 1e3  # the prior variance of an unpenalised coefficient
 LEAST_NOISE = 0.1  # of the variance of a held-out prediction, which keeps p ≥ n from interpolating
 FULL_WEIGHT = 0.72  # the t weight from which a row is reported as 1, so that 0.5 is at 2.6 scales
@@ -158,14 +159,8 @@ def _update(ridge: RidgeSolver, model: _Model, point: Array, trusted: Any = None
     harmonic = row_sum(jnp.positive, say) / row_sum(jnp.multiply, say, per_spread)
     variance_now = variance * ratio + LEAST_NOISE * (harmonic - variance)
 
-    # MacKay's update of the common prior variance, toward which each column's own is pooled.
-    sizes, used = (jnp.where(model.pooling > 0, x, 0) for x in (coef**2, freedom))
-    size, use = row_sum(jnp.positive, sizes), row_sum(jnp.positive, used)
     least = 1e-4 * variance / row_sum(jnp.positive, say)
-    common = (size + least) / jnp.maximum(use - 0.5, jnp.maximum(use / 2, eps**0.5))
-    prior_now = jnp.where(model.pooling > 0, (sizes + model.pooling * common), 1) / jnp.where(
-        model.pooling > 0, used + model.pooling, 1
-    )
+    prior_now = pooled_variances(coef, freedom, model.pooling, least, SCEPTICISM)
 
     condition = row_sum(lambda f, k: (1 - f) / k, freedom, penalties) * model.least_penalty
     return _Verdict(

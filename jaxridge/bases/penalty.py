@@ -8,7 +8,10 @@ from jax import Array
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of
 from jaxridge.bases.rows import Rows
 from jaxridge.engine.basis import Basis, factorise, weighted_basis
+from jaxridge.engine.folds import row_sum
 from jaxridge.engine.linalg import dot, root_or_zero, total
+
+LARGE_SIGNAL = 1.5  # the sum of the prior variances at which half of the scepticism applies
 
 
 class Penalising(Base):
@@ -75,6 +78,23 @@ def mean_k(sizes: Array, ks: Array, among: Any = True) -> Array:
     """One k for many: their mean, weighted by 1 / (λ + k), so that no huge one takes it over."""
     shares = among / (sizes + ks)
     return total(shares * ks) / (total(shares) + jnp.finfo(ks.dtype).tiny)
+
+
+def pooled_variances(
+    coef: Array, freedom: Array, pooling: Array, least: Array, scepticism: float = 0
+) -> Array:
+    """MacKay's update of each coefficient's prior variance, pooled toward a common one.
+
+    A `pooling` of 0 marks a free column. Prior variances that sum to far more than y's own belong
+    to slopes that cancel, and must then outweigh `scepticism` imagined coefficients of zero.
+    """
+    is_penalised = pooling > 0
+    sizes, used = (jnp.where(is_penalised, x, 0) for x in (coef**2, freedom))
+    size, use = row_sum(jnp.positive, sizes), row_sum(jnp.positive, used)
+    signal = size * row_sum(jnp.sign, pooling) / (use + 1e-3)
+    zeros = scepticism * (1 - 1 / (1 + jnp.minimum(signal / LARGE_SIGNAL, 1e4) ** 2))
+    common = (size + least) / (jnp.maximum(use - 0.5, use / 2) + zeros + 1e-3)
+    return jnp.where(is_penalised, sizes + pooling * common, 1) / (used + pooling + ~is_penalised)
 
 
 def penalised_basis(rows: Rows, penalties: Array, trust: Array | None = None) -> Basis:

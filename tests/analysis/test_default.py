@@ -168,6 +168,13 @@ def test_it_costs_little_on_clean_data_and_beats_the_papers_best_on_a_random_bet
         assert ours < most * theirs
 
 
+def test_noise_is_not_taken_for_huge_slopes_that_cancel():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(60), collinear(rng, 60, 4, 0.995)])
+    coef = solve_batch(X, rng.normal(size=(300, 60)), "adaptive", unpenalized=1).coef
+    assert np.mean(np.sum(coef[:, 1:] ** 2, axis=1)) < 0.05  # least squares' is about 5
+
+
 def test_dependent_columns_share_their_effect():
     frame = datasets.stackloss()
     with pytest.warns(UserWarning, match="linearly dependent"):

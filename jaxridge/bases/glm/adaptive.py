@@ -16,7 +16,7 @@ from jaxridge.bases.glm.distributions import Binomial, Distribution
 from jaxridge.bases.glm.generalised import screened
 from jaxridge.bases.glm.outliers import next_dispersion, next_odds, soundness
 from jaxridge.bases.glm.quasi import QuasiLikelihood
-from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, mean_k
+from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, mean_k, pooled_variances
 from jaxridge.bases.robust_units import robust_units
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
@@ -120,12 +120,8 @@ def _update(design: Products, ridge: RidgeSolver, model: _Model, point: Array) -
     move = target - coef
     coef += move * lax.rsqrt(jnp.maximum(1, row_sum(jnp.square, move)))
 
-    # MacKay's update of the common prior variance, toward which each column's own is pooled.
-    sizes, used = (jnp.where(model.penalised, x, 0) for x in (coef**2, freedom))
-    size, use = row_sum(jnp.positive, sizes), row_sum(jnp.positive, used)
     least = 0.01 / row_sum(jnp.multiply, counts, weights)
-    common = (size + least) / (jnp.maximum(use - 0.5, use / 2) + 1e-3)
-    prior = (sizes + POOLING * common) / (used + POOLING)
+    prior = pooled_variances(coef, freedom, jnp.where(model.penalised, POOLING, 0 * coef), least)
 
     leverage = jnp.minimum(weights * reach, 0.99)
     if not isinstance(law, Binomial):  # The rows that decide the fit say how much noisier they are.
