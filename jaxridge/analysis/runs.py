@@ -16,7 +16,7 @@ from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.shrink import Solution
 from jaxridge.running.batch import run
-from jaxridge.running.sizes import padded_rows
+from jaxridge.running.sizes import padded_columns, padded_rows
 
 DEFAULT_ESTIMATOR = "adaptive"
 _PRECISION = ("variance", "covariance", "dof")  # for a penalised base, these cost p³ and go unused
@@ -107,8 +107,12 @@ def run_estimator(
         estimator = following(estimator, after, standardised.design.shape[1])
     fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]
     wanted = (*fields, "trust", "penalties", "sources")
-    solutions, details = run(estimator, standardised.batch, standardised.options, wanted)
-    solution = Solution(*(field[0, 0] for field in solutions))
+    batch, (n, p) = standardised.batch, standardised.design.shape
+    if base.sees_columns and not estimator.shrinks:  # so that most new formulas compile nothing
+        batch = batch._replace(X=np.pad(batch.X, [(0, 0), (0, 0), (0, padded_columns(n, p) - p)]))
+    solutions, details = run(estimator, batch, standardised.options, wanted)
+    details |= {name: details[name][:, :p] for name in ("coef", "penalties")}
+    solution = Solution(solutions.coef[0, 0, :p], *(field[0, 0] for field in solutions[1:]))
     fit = MFit(*(details[name][0] if name in details else None for name in MFit._fields))  # type: ignore[arg-type]
     status = Status(int(solution.status))
     if status in _UNEVEN and data.precisions.max() > _UNEVEN[status] * np.median(data.precisions):

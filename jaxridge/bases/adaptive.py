@@ -162,7 +162,8 @@ def _update(ridge: RidgeSolver, model: _Model, point: Array, trusted: Any = None
     least = 1e-4 * variance / row_sum(jnp.positive, say)
     prior_now = pooled_variances(coef, freedom, model.pooling, least, SCEPTICISM)
 
-    condition = row_sum(lambda f, k: (1 - f) / k, freedom, penalties) * model.least_penalty
+    doubts = jnp.where(model.pooling > 0, (1 - freedom) / penalties, 0)
+    condition = row_sum(jnp.positive, doubts) * model.least_penalty
     return _Verdict(
         point=jnp.concatenate(
             [good * t_weights / restraint, jnp.log(prior_now), jnp.log(variance_now)[None]]

@@ -1,4 +1,4 @@
-"""The shapes that get compiled. Rows and data sets are padded to a few sizes."""
+"""The shapes that get compiled. Rows, columns and data sets are padded to a few sizes."""
 
 import math
 
@@ -31,6 +31,12 @@ def is_slight(members: int, n: int, p: int) -> bool:
 def padded_rows(members: int, n: int, p: int) -> int:
     """The rows to compile for. Padding costs as much as real rows do."""
     return _rounded_up(n, FEWEST_ROWS, work(members, 1, p), sizes_to_an_octave=(4, 8))
+
+
+def padded_columns(n: int, p: int) -> int:
+    """The columns to compile one fit for, if zeros change nothing: an intercept and then fours."""
+    padded = 1 + 4 * math.ceil((p - 1) / 4)
+    return padded if is_slight(1, n, padded) else p
 
 
 def launch_size(count: int, n: int, p: int, numbers: int) -> tuple[int, int]:

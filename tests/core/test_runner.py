@@ -47,6 +47,21 @@ def test_a_nearby_size_compiles_nothing(cache, compiled):
     assert not compiled
 
 
+@pytest.mark.parametrize("distribution", ["normal", "poisson"])
+def test_the_default_pads_its_columns_to_no_effect(compiled, distribution):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 4))
+    y = rng.poisson(np.exp(1 + X[:, 0] / 2))
+    jr.fit(X, y, distribution=distribution)
+    compiled.clear()
+    model = jr.fit(X[:, :2], y, distribution=distribution)
+    assert not compiled
+    design = np.insert(X[:, :2], 0, 1, axis=1)
+    exact = jr.solve_batch(design, [y], "adaptive", unpenalized=1, distribution=distribution)
+    assert_allclose(model.coef, exact.coef[0, 1:], atol=1e-7)
+    assert_allclose(model.k, exact.k[0], rtol=1e-5)
+
+
 def test_only_so_many_programs_stay_in_memory(cache, monkeypatch):
     monkeypatch.setattr(programs, "MOST_PROGRAMS", 3)
     before = len(jax.devices()[0].client.live_executables())
