@@ -109,7 +109,8 @@ def run_estimator(
     wanted = (*fields, "trust", "penalties", "sources")
     batch, (n, p) = standardised.batch, standardised.design.shape
     if base.sees_columns and not estimator.shrinks:  # so that most new formulas compile nothing
-        batch = batch._replace(X=np.pad(batch.X, [(0, 0), (0, 0), (0, padded_columns(n, p) - p)]))
+        zeros = np.zeros((1, n, padded_columns(n, p) - p))
+        batch = batch._replace(X=np.concatenate([batch.X, zeros], axis=2)) if zeros.size else batch
     solutions, details = run(estimator, batch, standardised.options, wanted)
     details |= {name: details[name][:, :p] for name in ("coef", "penalties")}
     solution = Solution(solutions.coef[0, 0, :p], *(field[0, 0] for field in solutions[1:]))

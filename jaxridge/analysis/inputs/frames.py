@@ -1,5 +1,6 @@
 """The one way in: any table, from any library, becomes a pandas DataFrame."""
 
+import functools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -77,8 +78,14 @@ def _from_array(data: Any) -> Table:
             f"{values.shape}"
         )
     values = values[:, None] if values.ndim == 1 else values
-    names = [f"x{j + 1}" for j in range(values.shape[1])]
+    names = _numbered(values.shape[1]).view()
     return Table(pd.DataFrame(values, columns=names, copy=False), has_names=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _numbered(count: int) -> pd.Index:
+    """Kept, since making an index of text is a tenth of a small fit."""
+    return pd.Index([f"x{j + 1}" for j in range(count)])
 
 
 def _from_other_library(data: Any) -> Table:
