@@ -45,7 +45,7 @@ def run_compiled(function: Callable[..., Any], *args: Any, quick: bool = False) 
     leaves, tree = jax.tree.flatten(args)
     leaves = [x if isinstance(x, np.ndarray | jax.Array) else np.asarray(x) for x in leaves]
     device, shapes = devices()[0], tuple((x.shape, x.dtype) for x in leaves)
-    leaves = [x if isinstance(x, np.ndarray) else jax.device_put(x, device) for x in leaves]
+    leaves = [x if x.device in ("cpu", device) else jax.device_put(x, device) for x in leaves]
     options: Any = {} if device.platform != "cpu" else QUICK_COMPILE if quick else CPU_COMPILE
     slot = _slot((function, tree, shapes, device, quick, jax.numpy.result_type(float)))
 
