@@ -150,4 +150,7 @@ def _step(last: _State, here: Slopes) -> tuple[_State, Array]:
         last.steps + 1,
         flat,
     )
-    return state, flat | (settled & ~retreat) | (state.steps >= PATIENCE)
+    has_fled = border is not None and (
+        jnp.minimum(last.nuisance, state.nuisance) >= border.limits[1]
+    )
+    return state, flat | (settled & ~retreat) | has_fled | (state.steps >= PATIENCE)

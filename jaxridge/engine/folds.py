@@ -55,9 +55,9 @@ def lane_count(flags: Array) -> Array:
 
 def anywhere(flags: Array) -> Array:
     """Whether any flag is set, in any row and lane."""
-    if flags.ndim != 2 or not is_folded(flags.shape[-1]):
-        return jnp.any(flags)
-    return lane_count(row_sum(lambda x: x.astype(jnp.int32), flags) > 0) > 0
+    if flags.ndim == 2 and is_folded(flags.shape[-1]):
+        flags = row_sum(lambda x: x.astype(jnp.int32), flags) > 0
+    return lane_count(flags) > 0 if flags.ndim == 1 else jnp.any(flags)
 
 
 def _fold(

@@ -1,5 +1,9 @@
-"""The exponential series, cut off after a number of terms that differs from row to row."""
+"""Elementwise work whose length differs from number to number, such as summing a series."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,29 +16,33 @@ _TERMS_AT_ONCE = 4
 Pair = tuple[Array, Array]
 
 
+def row_by_row(function: Callable[[Array, Array], Pair], *arrays: Array) -> Pair:
+    """An elementwise function, for one row at a time, so that a few slow rows hold up no others.
+
+    Derivatives do not pass through.
+    """
+
+    def for_all(members: Any, _: tuple[()]) -> Pair:
+        shape = members[0].shape
+        if not is_folded(shape[-1]):
+            return function(*members)
+        tables = tuple(x.reshape(-1, shape[-1]) for x in members)
+
+        def one_row(row: Array, found: Any) -> Any:
+            results = function(*(lax.dynamic_index_in_dim(x, row, 0, False) for x in tables))
+            return jax.tree.map(
+                lambda table, x: lax.dynamic_update_index_in_dim(table, x, row, 0), found, results
+            )
+
+        found = repeat(len(tables[0]), one_row, tuple(map(jnp.zeros_like, tables)))
+        return jax.tree.map(lambda x: x.reshape(shape), found)
+
+    return all_at_once(for_all, arrays)
+
+
 def truncated_exponential(x: Array, terms: Array) -> Pair:
-    """Σ xᵏ/k! over k < terms, and the last of them. Derivatives do not pass through."""
-    return all_at_once(_sum_all, (x, terms))
+    """Σ xᵏ/k! over k < terms, and the last of them, by Horner's rule."""
 
-
-def _sum_all(members: Pair, _: tuple[()]) -> Pair:
-    shape = members[0].shape
-    x, terms = (v.reshape(-1, shape[-1]) for v in members)
-    if not is_folded(shape[-1]):
-        return _horner(*members, jnp.max(terms))
-    longest = row_max(lambda v: v, terms.T)  # Row by row, a few long sums hold up no others.
-
-    def one_row(row: Array, found: Pair) -> Pair:
-        at, count, most = (lax.dynamic_index_in_dim(v, row, 0, False) for v in (x, terms, longest))
-        total, last = _horner(at, count, most)
-        put = lax.dynamic_update_index_in_dim
-        return put(found[0], total, row, 0), put(found[1], last, row, 0)
-
-    total, last = repeat(len(x), one_row, (jnp.ones_like(x), jnp.ones_like(x)))
-    return total.reshape(shape), last.reshape(shape)
-
-
-def _horner(x: Array, terms: Array, most: Array) -> Pair:
     def absorb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         top, total, last = state
         for k in (top - i for i in range(_TERMS_AT_ONCE)):
@@ -43,6 +51,6 @@ def _horner(x: Array, terms: Array, most: Array) -> Pair:
             last = jnp.where(k < terms, last * ratio, 1)
         return top - _TERMS_AT_ONCE, total, last
 
-    top = jnp.ceil((most - 1) / _TERMS_AT_ONCE) * _TERMS_AT_ONCE
+    top = jnp.ceil((row_max(lambda v: v, terms.ravel()) - 1) / _TERMS_AT_ONCE) * _TERMS_AT_ONCE
     start = top, jnp.ones_like(x), jnp.ones_like(x)
     return lax.while_loop(lambda state: state[0] > 0, absorb, start)[1:]

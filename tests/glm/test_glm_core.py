@@ -181,3 +181,14 @@ def test_what_has_no_counterpart_is_refused():
         jr.solve_batch(X, Y, "M", distribution="poison")
     with pytest.raises(ValueError, match="needs a distribution"):
         jr.m_estimate(X, Y[0], jr.QuasiLikelihood())
+
+
+def test_maximum_likelihood_settles_though_some_counts_dwarf_their_means():
+    design = jr.Design(n=67, p=6, rho=0.93, outliers=0.15, distribution="negative_binomial")
+    X, Y, _ = jr.simulate(design.cells[0], 0, 16)
+    solution, fit = jr.explain_batch(X[0], Y, "ML", distribution="negative_binomial")
+    mean = np.exp(solution.coef @ X[0].T)
+    assert (solution.status == jr.Status.OK).all()
+    np.testing.assert_allclose(
+        (Y - mean) / (1 + fit.scale[:, None] ** 2 * mean) @ X[0], 0, atol=1e-7
+    )

@@ -174,7 +174,8 @@ def _linearise(
 ) -> Slopes:
     law, eta = at.base.distribution, design.combine(theta)
     terms, slopes = jax.jvp(lambda eta: at.terms(eta, nuisance), (eta,), (jnp.ones_like(eta),))
-    curvature = damping * (terms.curvature + slopes.score) - slopes.score
+    # Damping only adds: far out, a row's own curvature can be many times the expected one.
+    curvature = damping * jnp.maximum(terms.curvature + slopes.score, 0) - slopes.score
     score, curvature = once([counted(at.counts, x) for x in (terms.score, curvature)])
     unit = jnp.minimum(1, jnp.sqrt(law.factor(jnp.exp(nuisance))))
     if not law.dispersed:

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.engine.batching import anyone
 from jaxridge.engine.derivatives import is_perturbed
 from jaxridge.engine.folds import anywhere
-from jaxridge.engine.series import truncated_exponential
+from jaxridge.engine.series import row_by_row, truncated_exponential
 
 MOST_TERMS = 5000
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)  # exact to rounding from 15 up
@@ -39,15 +38,19 @@ def _half_deviance(y: Array, mean: Array, alpha: Any = None) -> Array:
 @jax.custom_jvp
 def poisson_tail(a: Array, mean: Array) -> tuple[Array, Array]:
     """`upper_tail` for a whole a, which is quicker to sum where it is small."""
+    return row_by_row(_poisson_tail, a, mean)
+
+
+def _poisson_tail(a: Array, mean: Array) -> tuple[Array, Array]:
     limit = jnp.finfo(a.dtype).maxexp // 3
 
     def summed() -> tuple[Array, Array]:
         small = jnp.minimum(mean, 2 * limit)  # beyond, the answers are 1 and 0 all the same
-        total, last = truncated_exponential(small, jnp.where(a < limit, a, limit * (a >= limit)))
+        total, last = truncated_exponential(small, jnp.where(a <= limit, a, 0))
         at_zero = jnp.exp(-small)
         return 1 - total * at_zero, last * at_zero * small
 
-    return lax.cond(anyone(anywhere(a > limit)), lambda: _upper_tail(a, mean, None), summed)
+    return lax.cond(anywhere(a > limit), lambda: _upper_tail(a, mean, None), summed)
 
 
 @poisson_tail.defjvp
