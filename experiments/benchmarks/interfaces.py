@@ -66,7 +66,7 @@ def batches(n, p, _):
     for name in ("GCV-M", "adaptive", "penalised"):
         yield f"solve_batch, {name}", functools.partial(jr.solve_batch, X, Y, name)
     for law in ("poisson", "negative_binomial", "gamma"):
-        data = simulated(n, p, distribution=law)
+        data = simulated(n, p, distribution=law, contamination="inflated", length=0.5)
         task = functools.partial(jr.solve_batch, *data, THIRTEEN, distribution=law)
         yield f"solve_batch, all 13, {law}", task
 

@@ -36,7 +36,7 @@ OUTLIER_WIDTH = 5  # of their Cauchy law, in spreads of y
 FAR_SCORE = 4  # the robust z-score at which a row's odds have doubled
 FAR_DISTANCE = 2.4  # in median distances from the core, at which its error variance has doubled
 POOLING, LEVEL_POOLING = 3.3, 1.0  # how strongly a column's prior variance follows the common one
-SCEPTICISM = 6  # toward slopes that are large only because they cancel each other
+SCEPTICISM = 7  # toward slopes that are large only because they cancel each other
 FREE_VARIANCE = 1e3  # the prior variance of an unpenalised coefficient
 LEAST_NOISE = 0.1  # of the variance of a held-out prediction, which keeps p ≥ n from interpolating
 FULL_WEIGHT = 0.72  # the t weight from which a row is reported as 1, so that 0.5 is at 2.6 scales
@@ -57,6 +57,7 @@ class _Model(NamedTuple):
     tails: Array
     tie_variance: Array  # residuals of this size are never held against a row
     pooling: Array  # for each column; 0 for one that is not penalised
+    scepticism: Array
     free_variance: Array
     least_penalty: Array
 
@@ -160,7 +161,7 @@ def _update(ridge: RidgeSolver, model: _Model, point: Array, trusted: Any = None
     variance_now = variance * ratio + LEAST_NOISE * (harmonic - variance)
 
     least = 1e-4 * variance / row_sum(jnp.positive, say)
-    prior_now = pooled_variances(coef, freedom, model.pooling, least, SCEPTICISM)
+    prior_now = pooled_variances(coef, freedom, model.pooling, least, model.scepticism)
 
     doubts = jnp.where(model.pooling > 0, (1 - freedom) / penalties, 0)
     condition = row_sum(jnp.positive, doubts) * model.least_penalty
@@ -216,6 +217,7 @@ def _model_and_starts(rows: Rows, units: Units, first: int) -> tuple[_Model, Arr
         tails=FEWEST_TAILS * (2 - 1 / (1 + (n / MANY_ROWS) ** 2)),
         tie_variance=(share * (1 + 2 * share**2)) ** 2,
         pooling=is_penalised * jnp.where(units.is_discrete, LEVEL_POOLING, POOLING).astype(dtype),
+        scepticism=SCEPTICISM / (1 + (1.5 * jnp.sum(is_penalised, dtype=dtype) / n) ** 2),
         free_variance=FREE_VARIANCE * (1 + (units.y - units.level * y_z).max() ** 2),
         least_penalty=100 * jnp.finfo(dtype).eps * n,
     )
@@ -226,10 +228,10 @@ def _search(rows: Rows, design: Array, model: _Model, starts: Array) -> tuple[Ar
     """The fixed point, the steps that it took, and whether it is one."""
     n, p = design.shape
     columns = jnp.sum(model.pooling > 0, dtype=design.dtype)
-    logs = jnp.append(
-        jnp.full_like(design[0], -jnp.log1p(columns**2 / jnp.sum(model.counts))), np.log(0.1)
-    )
-    points = jnp.column_stack([starts, jnp.tile(logs.astype(design.dtype), (2, 1))])
+    # The second start's priors are wide enough that scepticism cannot hide real slopes from it.
+    boldness = np.array([[0], [0.8]], design.dtype) * model.scepticism
+    priors = jnp.broadcast_to(boldness - jnp.log1p(columns**2 / jnp.sum(model.counts)), (2, p))
+    points = jnp.column_stack([starts, priors, np.full(2, np.log(0.1), design.dtype)])
 
     def turn(trials: tuple[Array, Array], number: Array) -> tuple[Any, Any]:
         """Turns 0 and 1 are the trials, and 2 continues the better one. One loop serves all."""

@@ -81,7 +81,7 @@ def mean_k(sizes: Array, ks: Array, among: Any = True) -> Array:
 
 
 def pooled_variances(
-    coef: Array, freedom: Array, pooling: Array, least: Array, scepticism: float = 0
+    coef: Array, freedom: Array, pooling: Array, least: Array, scepticism: Any = 0
 ) -> Array:
     """MacKay's update of each coefficient's prior variance, pooled toward a common one.
 

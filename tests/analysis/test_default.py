@@ -175,6 +175,16 @@ def test_noise_is_not_taken_for_huge_slopes_that_cancel():
     assert np.mean(np.sum(coef[:, 1:] ** 2, axis=1)) < 0.05  # least squares' is about 5
 
 
+def test_slopes_that_cancel_are_found_where_they_are_real():
+    """As in spectra: a baseline drowns every column, and only their differences tell of y."""
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        y, waves = rng.normal(size=230), np.cos(np.outer(np.arange(4), np.linspace(0, 3, 40)))
+        X = np.column_stack([rng.normal(size=(230, 3)) * [1, 0.2, 0.1], 0.02 * y]) @ waves
+        X += 0.01 * rng.normal(size=X.shape)
+        assert np.std(fit(X[:30], y[:30]).predict(X[30:]) - y[30:]) < 0.25
+
+
 def test_dependent_columns_share_their_effect():
     frame = datasets.stackloss()
     with pytest.warns(UserWarning, match="linearly dependent"):
