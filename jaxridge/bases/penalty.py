@@ -91,7 +91,7 @@ def pooled_variances(
     is_penalised = pooling > 0
     sizes, used = (jnp.where(is_penalised, x, 0) for x in (coef**2, freedom))
     size, use = row_sum(jnp.positive, sizes), row_sum(jnp.positive, used)
-    signal = size * row_sum(jnp.sign, pooling) / (use + 1e-3)
+    signal = size * row_sum(jnp.sign, pooling, lanes=coef.shape[-1]) / (use + 1e-3)
     zeros = scepticism * (1 - 1 / (1 + jnp.minimum(signal / LARGE_SIGNAL, 1e4) ** 2))
     common = (size + least) / (jnp.maximum(use - 0.5, use / 2) + zeros + 1e-3)
     return jnp.where(is_penalised, sizes + pooling * common, 1) / (used + pooling + ~is_penalised)

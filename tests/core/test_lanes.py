@@ -81,13 +81,16 @@ def test_order_statistics_of_many_lanes(values):
 
 @on_a_cpu
 @pytest.mark.skipif(kernels.request_kernel is None, reason="not asked for")
-@pytest.mark.parametrize("estimator", ["M", "MM"])
-def test_no_loop_of_a_batched_fit_falls_out_of_its_kernel(estimator, monkeypatch):
+@pytest.mark.parametrize(
+    "estimator, law, x_axis",
+    [("M", "normal", 0), ("MM", "normal", 0), ("adaptive", "normal", None), ("M", "poisson", None)],
+)
+def test_no_loop_of_a_batched_fit_falls_out_of_its_kernel(estimator, law, x_axis, monkeypatch):
     seen, allowed = [], kernels._ELEMENTWISE
     walk = kernels.equations_of
     monkeypatch.setattr(kernels, "equations_of", lambda jaxpr: seen.append(jaxpr) or walk(jaxpr))
-    fit = jax.vmap(lambda X, y: solve(X, y, estimator))
-    jax.eval_shape(fit, np.ones((50, 19, 3)), np.ones((50, 19)))
+    fit = jax.vmap(lambda X, y: solve(X, y, estimator, distribution=law), (x_axis, 0))
+    jax.eval_shape(fit, np.ones((19, 3) if x_axis is None else (50, 19, 3)), np.ones((50, 19)))
     batched = [j for j in seen if any(v.aval.shape[-1:] >= (40,) for v in j.constvars)]
     assert len(batched) >= 3
     assert {e.primitive.name for jaxpr in batched for e in walk(jaxpr)} <= allowed
