@@ -17,7 +17,8 @@ def show_progress(what: str, total: int, shown: bool | None = None) -> Iterator[
 
     The bar is `shown` at once, never, or by default after a few seconds in a terminal or notebook.
     """
-    is_watched = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
+    in_notebook = "ipykernel" in sys.modules
+    is_watched = in_notebook or getattr(sys.stderr, "isatty", bool)()
     if not (is_watched if shown is None else shown) or not _showing.acquire(blocking=False):
         yield lambda: None
         return
@@ -29,9 +30,9 @@ def show_progress(what: str, total: int, shown: bool | None = None) -> Iterator[
         from rich.progress import MofNCompleteColumn, Progress
 
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        bar = Progress(
-            *columns, console=Console(stderr=True), redirect_stdout=False, transient=not shown
-        )
+        # As text in a notebook too, where Rich's own way would need ipywidgets.
+        console = Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
+        bar = Progress(*columns, console=console, redirect_stdout=False, transient=not shown)
         bar.add_task(what, total=total if total > 1 else None, completed=done)
         bar.start()
         bars.append(bar)
