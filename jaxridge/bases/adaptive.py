@@ -37,6 +37,7 @@ FAR_SCORE = 4  # the robust z-score at which a row's odds have doubled
 FAR_DISTANCE = 2.4  # in median distances from the core, at which its error variance has doubled
 POOLING, LEVEL_POOLING = 3.3, 1.0  # how strongly a column's prior variance follows the common one
 SCEPTICISM = 7  # toward slopes that are large only because they cancel each other
+BOLD_START = 6  # added to the logarithms of the second start's prior variances
 FREE_VARIANCE = 1e3  # the prior variance of an unpenalised coefficient
 LEAST_NOISE = 0.1  # of the variance of a held-out prediction, which keeps p ≥ n from interpolating
 FULL_WEIGHT = 0.72  # the t weight from which a row is reported as 1, so that 0.5 is at 2.6 scales
@@ -228,9 +229,10 @@ def _search(rows: Rows, design: Array, model: _Model, starts: Array) -> tuple[Ar
     """The fixed point, the steps that it took, and whether it is one."""
     n, p = design.shape
     columns = jnp.sum(model.pooling > 0, dtype=design.dtype)
-    # The second start's priors are wide enough that scepticism cannot hide real slopes from it.
-    boldness = np.array([[0], [0.8]], design.dtype) * model.scepticism
-    priors = jnp.broadcast_to(boldness - jnp.log1p(columns**2 / jnp.sum(model.counts)), (2, p))
+    # The second start has wide priors, to find slopes that cancel, unless it would fit any outlier.
+    width = columns / jnp.sum(model.counts)
+    boldness = np.array([[0], [BOLD_START]], design.dtype) / (1 + (width / 4) ** 4)
+    priors = jnp.broadcast_to(boldness - jnp.log1p(columns * width), (2, p))
     points = jnp.column_stack([starts, priors, np.full(2, np.log(0.1), design.dtype)])
 
     def turn(trials: tuple[Array, Array], number: Array) -> tuple[Any, Any]:
