@@ -20,7 +20,6 @@ from jaxridge.bases.robust_units import Units, information, robust_units
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD
 from jaxridge.bases.status import Status
-from jaxridge.engine.anderson import Course, advance, course_from, implicit_point
 from jaxridge.engine.batching import lanes_last
 from jaxridge.engine.fixed_point import Step, iterate
 from jaxridge.engine.folds import row_sum
@@ -28,6 +27,8 @@ from jaxridge.engine.linalg import dot, root_or_zero
 from jaxridge.engine.pytrees import pytree
 from jaxridge.engine.ridge import RidgeSolver, ridge_fit, ridge_solver
 from jaxridge.engine.sharding import varying_with
+from jaxridge.solvers.anderson import Course, advance, course_from
+from jaxridge.solvers.implicit import implicit_point
 
 FEWEST_TAILS, MANY_ROWS = 4, 400  # the t's degrees of freedom, which double as n grows past this
 OUTLIER_ODDS = 0.03 / 0.97
@@ -202,7 +203,7 @@ def _model_and_starts(rows: Rows, units: Units, first: int) -> tuple[_Model, Arr
     core = central / (1 + jnp.minimum(nearness, 100) ** 6)
     places = jnp.column_stack([jnp.ones_like(score), continuous])
     blur = jnp.full_like(places[0], 0.01 * dot(counts, core))
-    reach = ridge_fit(places, counts * core, blur, y_z).reach
+    reach = ridge_fit(places, counts * core, blur, y_z).fitted_variance
     distance = reach / jnp.maximum(1 - copies * core * reach, 0.01)
     distance /= rows.median_size(distance)
     crowd = cluster_sizes(z, y_tame, units.is_discrete, counts, distance)

@@ -14,10 +14,11 @@ from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import Scale
 from jaxridge.bases.status import Status
 from jaxridge.engine.basis import Basis
-from jaxridge.engine.fixed_point import implicit
 from jaxridge.engine.linalg import counted, dot, fitted, standardise, total
-from jaxridge.engine.newton import ZERO_SCALE, Linearisation, Root, damped_root
 from jaxridge.engine.products import Products, Single
+from jaxridge.solvers.implicit import implicit
+from jaxridge.solvers.newton import Border
+from jaxridge.solvers.reweighting import ZERO_SCALE, Linearisation, Root, damped_root
 
 EXACT_ROW = 100  # a row fits exactly within this many times its rounding error
 
@@ -86,19 +87,19 @@ def differentiable(q: Array, equations: Equations, root: Root) -> Root:
     return root._replace(coordinates=joint[:-1], scale=joint[-1])
 
 
-def _force(
+def _score(
     at: Equations, design: Products, theta: Array, scale: Array, u: Array, *more: Array
 ) -> Any:
     """Q'ψ(u) − Kθ/s, and Q' times each further vector, which costs less in one pass."""
-    force, *projected = design.project(counted(at.counts, at.loss.psi(u)), *more)
-    return force if at.penalty is None else force - at.penalty * theta / scale, *projected
+    score, *projected = design.project(counted(at.counts, at.loss.psi(u)), *more)
+    return score if at.penalty is None else score - at.penalty * theta / scale, *projected
 
 
 def _imbalance(root: Array, data: tuple[Array, Equations]) -> Array:
     design, at, theta, scale = Single(data[0]), data[1], root[:-1], root[-1]
     residuals = at.y - design.combine(theta)
-    (force,) = _force(at, design, theta, scale, standardise(residuals, scale))
-    return jnp.append(scale * force, at.scale.equation(residuals, scale, at.counts))
+    (score,) = _score(at, design, theta, scale, standardise(residuals, scale))
+    return jnp.append(scale * score, at.scale.equation(residuals, scale, at.counts))
 
 
 def _linearise(at: Equations, design: Products, theta: Array, last_scale: Array) -> Linearisation:
@@ -106,15 +107,15 @@ def _linearise(at: Equations, design: Products, theta: Array, last_scale: Array)
     scale, gradient = at.scale.update(residuals, last_scale, at.counts)
     u = standardise(residuals, scale)
     slope = at.loss.slope(u)
-    stretch = counted(at.counts, at.loss.psi(u) - u * slope)
+    score_slope = counted(at.counts, at.loss.psi(u) - u * slope)
 
-    def curvature(damping: Array) -> Array:  # from Newton's ψ' at 0, to IRLS's weights at 1
+    def information(damping: Array) -> Array:  # from Newton's ψ' at 0, to IRLS's weights at 1
         gram = design.gram(counted(at.counts, slope + damping * (at.loss.weight(u) - slope)))
         identity = jnp.eye(len(theta), dtype=u.dtype)[..., None]
         return gram if at.penalty is None else gram + identity * at.penalty
 
-    force, stretch, drag = _force(at, design, theta, scale, u, stretch, gradient)
-    return Linearisation(scale, force, stretch, drag, curvature, at.rounding.at(theta), at.n)
+    score, *border = _score(at, design, theta, scale, u, score_slope, gradient)
+    return Linearisation(scale, score, Border(*border), information, at.rounding.at(theta), at.n)
 
 
 class Judged(NamedTuple):

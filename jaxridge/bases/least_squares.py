@@ -15,8 +15,8 @@ from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.engine.basis import weighted_basis
 from jaxridge.engine.linalg import dot, fitted, root_or_zero
-from jaxridge.engine.newton import ZERO_SCALE
 from jaxridge.engine.pytrees import pytree
+from jaxridge.solvers.reweighting import ZERO_SCALE
 
 
 @pytree

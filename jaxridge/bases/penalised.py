@@ -20,9 +20,9 @@ from jaxridge.bases.scales import NORMAL_MAD, Mad
 from jaxridge.bases.status import Status
 from jaxridge.engine.decompositions import svd
 from jaxridge.engine.linalg import dot
-from jaxridge.engine.newton import Root
 from jaxridge.engine.pytrees import pytree
 from jaxridge.engine.sharding import varying_with
+from jaxridge.solvers.reweighting import Root
 
 GRID = np.logspace(2, -7, 24)  # the candidates for k, as multiples of X'X's trace ÷ min(n, p)
 FOLDS = 5

@@ -1,6 +1,5 @@
-"""The one loop behind every iteration: stopping, batching and the implicit derivative."""
+"""The one loop behind every iteration: stopping and batching."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,10 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxridge.engine.batching import FEWEST_LANES, all_at_once, lanes_last
-from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.folds import lane_count
 from jaxridge.engine.kernels import one_kernel
-from jaxridge.engine.linalg import dot
 from jaxridge.engine.platform import on_gpu
 from jaxridge.engine.sharding import varying_with
 
@@ -54,49 +51,6 @@ def iterate(prepare: Prepare, start: Any, data: Any, size: int) -> Progress:
         return _run_all(prepare, start, data, _pool_size(size, data))
 
     return all_at_once(run, start, data)
-
-
-def scalar_fixed_point(update: Callable[[Array, Any], Array], start: Array, data: Any) -> Array:
-    """The limit of a positive x ← update(x, data), or NaN if there is none. Differentiable.
-
-    `update` must also accept arrays with lanes on an extra last axis. Newton's method speeds the
-    iteration up, within a radius that keeps it from passing the nearest fixed point.
-    """
-
-    def prepare(members: Any, _: int) -> Step:
-        data = lanes_last(members)
-
-        def step(state: tuple[Array, Array]) -> tuple[Any, Array]:
-            x, reach = state  # the last move's direction, times the radius
-            target, slope = jax.jvp(lambda x: update(x, data), (x,), (jnp.ones_like(x),))
-            gap, eps = target / x - 1, jnp.finfo(x.dtype).eps
-            reach = jnp.where(gap * reach < 0, -reach / 2, reach)
-            limit = jnp.maximum(jnp.abs(gap), jnp.abs(reach))
-            move = jnp.clip(gap / jnp.maximum(1 - slope, eps), -limit, limit)
-            moving = (jnp.abs(gap) > 16 * eps) & (jnp.abs(move) > eps**0.6)
-            return (jnp.where(jnp.abs(gap) > 16 * eps, x + x * move, x), reach), ~moving
-
-        return step
-
-    size = sum(x.size for x in jax.tree.leaves(data))
-    (x, _), _, converged = iterate(prepare, (start, jnp.full_like(start, 0.25)), data, size)
-    return implicit(lambda x, data: update(x, data) - x, jnp.where(converged, x, jnp.nan), data)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit(equations: Callable[[Array, Any], Array], root: Array, data: Any) -> Array:
-    """Return `root`, with the derivative that `equations(root, data) = 0` implies."""
-    return root
-
-
-@implicit.defjvp
-def _implicit_jvp(
-    equations: Callable[[Array, Any], Array], primals: Any, tangents: Any
-) -> tuple[Array, Array]:
-    root, data = implicit(equations, *primals), primals[1]
-    jacobian = jax.jacfwd(equations)(root, data)
-    _, push = jax.jvp(lambda data: equations(root, data), (data,), (tangents[1],))
-    return root, -(push / jacobian if root.ndim == 0 else dot(inverse(jacobian), push))
 
 
 def _pool_size(size: int, data: Any) -> int:

@@ -20,7 +20,7 @@ class RidgeFit(NamedTuple):
     coef: Array  # S X'Wy
     fitted: Array
     freedom: Array  # 1 − k_j S_jj: the share of each coefficient that the data decide
-    reach: Array  # x_i'S x_i: the variance of each fitted value, over that of an error
+    fitted_variance: Array  # x_i'S x_i: the variance of each fitted value, over that of an error
 
 
 RidgeSolver = Callable[[Array, Array, Array], RidgeFit]
@@ -33,8 +33,13 @@ def ridge_fit(X: Array, weights: Array, penalties: Array, y: Array) -> RidgeFit:
         _, r_inverse = root = triangular_root(dot(X.T * weights, X) + jnp.diag(penalties))
         basis = whitened(root, X.T).T
         coordinates = dot(weights * y, basis)
-        freedom, reach = 1 - penalties * jnp.sum(r_inverse**2, axis=1), jnp.sum(basis**2, axis=1)
-        return RidgeFit(dot(r_inverse, coordinates), dot(basis, coordinates), freedom, reach)
+        freedom, fitted_variance = (
+            1 - penalties * jnp.sum(r_inverse**2, axis=1),
+            jnp.sum(basis**2, axis=1),
+        )
+        return RidgeFit(
+            dot(r_inverse, coordinates), dot(basis, coordinates), freedom, fitted_variance
+        )
     # By Woodbury's identity, from the n × n kernel X K⁻¹X'.
     kernel, scale = dot(X / penalties, X.T), jnp.sqrt(weights + jnp.finfo(y.dtype).tiny ** 0.5)
     _, r_inverse = root = triangular_root(jnp.eye(n, dtype=y.dtype) + (scale * kernel).T * scale)
@@ -47,8 +52,10 @@ def ridge_fit(X: Array, weights: Array, penalties: Array, y: Array) -> RidgeFit:
     per_weight = 1 / jnp.where(light, 1, weights)
     fitted = jnp.where(light, dot(X, coef), y - dual * per_weight)
     through_rows = jnp.diag(kernel) - by_row
-    reach = jnp.where(light, through_rows, (1 - jnp.sum(r_inverse**2, axis=1)) * per_weight)
-    return RidgeFit(coef, fitted, by_column / penalties, reach)
+    fitted_variance = jnp.where(
+        light, through_rows, (1 - jnp.sum(r_inverse**2, axis=1)) * per_weight
+    )
+    return RidgeFit(coef, fitted, by_column / penalties, fitted_variance)
 
 
 def ridge_solver(designs: Array, lanes: int) -> RidgeSolver:

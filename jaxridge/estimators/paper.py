@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxridge.bases.least_squares import LeastSquares
-from jaxridge.engine.fixed_point import scalar_fixed_point
 from jaxridge.engine.linalg import total
 from jaxridge.estimators.canonical import Canonical, Spectrum, capped, computed_once
 from jaxridge.estimators.estimator import Estimator, ridge
 from jaxridge.estimators.means import arithmetic_mean, geometric_mean, harmonic_mean
+from jaxridge.solvers.scalar import scalar_fixed_point
 
 Rule = Callable[[Canonical], Array]
 

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.engine.fixed_point import implicit
 from jaxridge.engine.sharding import varying_with
 from jaxridge.engine.tracing import trace
 from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.paper import hoerl_kennard
+from jaxridge.solvers.implicit import implicit
 
 GRID_POINTS = 64
 NEWTON_STEPS = 6

@@ -20,7 +20,6 @@ from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, mean_
 from jaxridge.bases.robust_units import robust_units
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
-from jaxridge.engine.anderson import Course, advance, course_from, implicit_point
 from jaxridge.engine.batching import lanes_last
 from jaxridge.engine.fixed_point import Step, iterate
 from jaxridge.engine.folds import row_sum
@@ -28,6 +27,8 @@ from jaxridge.engine.linalg import root_or_zero
 from jaxridge.engine.products import Products, Single, products_of
 from jaxridge.engine.pytrees import pytree
 from jaxridge.engine.ridge import RidgeSolver, ridge_fit, ridge_solver
+from jaxridge.solvers.anderson import Course, advance, course_from
+from jaxridge.solvers.implicit import implicit_point
 
 POOLING = 10  # how strongly a column's prior variance follows the common one
 LEAST_PENALTY, FREE_PENALTY = 1e-3, 1e-6  # on a standardised column, and on an unpenalised one

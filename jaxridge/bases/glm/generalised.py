@@ -14,13 +14,14 @@ from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, statu
 from jaxridge.bases.glm.distributions import Distribution, Gamma
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
-from jaxridge.engine.ascent import Border, Slopes, Summit, ascend, once
 from jaxridge.engine.basis import Basis, weighted_basis
 from jaxridge.engine.decompositions import own_root
-from jaxridge.engine.fixed_point import implicit
 from jaxridge.engine.folds import row_sum
-from jaxridge.engine.linalg import counted, dot, fitted, root_or_zero
+from jaxridge.engine.linalg import counted, dot, fitted, root_or_zero, stored
 from jaxridge.engine.products import Products, weighted_gram
+from jaxridge.solvers.backtracking import DispersionEquation, Linearisation, Root, ascend
+from jaxridge.solvers.implicit import implicit
+from jaxridge.solvers.newton import Border
 
 MOST_DISPERSION = 1e8
 AT_EDGE = 1e-4  # the dμ/dη below which a row's mean may be running to 0 or 1
@@ -96,7 +97,7 @@ class Generalised(Base):
         equations = _Equations(self, rows.y, rows.offset, counts, n, 1 - p / n)
         root = _solve(rows, basis.q, equations, troubles[0][1] | troubles[1][1])
 
-        coef, dispersion = dot(basis.r_inverse, root.coordinates), jnp.exp(root.nuisance)
+        coef, dispersion = dot(basis.r_inverse, root.coordinates), jnp.exp(root.log_dispersion)
         eta = rows.plus_offset(fitted(basis.q, root.coordinates))
         is_exact = law.factor(dispersion) < 1.01 * jnp.exp(_limits(law, eta.dtype)[0])
         status = status_of(
@@ -146,7 +147,7 @@ def _limits(law: Distribution, dtype: Any) -> tuple[Array, Array]:
     return jnp.log(jnp.asarray(least, dtype)), jnp.log(jnp.asarray(MOST_DISPERSION, dtype))
 
 
-def _solve(rows: Rows, q: Array, at: _Equations, hopeless: Array) -> Summit:
+def _solve(rows: Rows, q: Array, at: _Equations, hopeless: Array) -> Root:
     """The root, with the joint derivative of its coordinates and its dispersion."""
     law = at.base.distribution
     target = lax.stop_gradient(law.start(at.y) - (0 if at.offset is None else at.offset))
@@ -156,8 +157,8 @@ def _solve(rows: Rows, q: Array, at: _Equations, hopeless: Array) -> Summit:
             jnp.log(rows.mean((target - fitted(q, start)) ** 2)), *_limits(law, q.dtype)
         )
     root = ascend(_linearise, q, at, jnp.where(hopeless, jnp.nan, start), guess)
-    joint = implicit(_imbalance, jnp.append(root.coordinates, root.nuisance), (q, at))
-    return root._replace(coordinates=joint[:-1], nuisance=joint[-1])
+    joint = implicit(_imbalance, jnp.append(root.coordinates, root.log_dispersion), (q, at))
+    return root._replace(coordinates=joint[:-1], log_dispersion=joint[-1])
 
 
 def _imbalance(root: Array, data: tuple[Array, _Equations]) -> Array:
@@ -171,19 +172,19 @@ def _imbalance(root: Array, data: tuple[Array, _Equations]) -> Array:
 
 def _linearise(
     at: _Equations, design: Products, theta: Array, nuisance: Array, damping: Array
-) -> Slopes:
+) -> Linearisation:
     law, eta = at.base.distribution, design.combine(theta)
     terms, slopes = jax.jvp(lambda eta: at.terms(eta, nuisance), (eta,), (jnp.ones_like(eta),))
     # Damping only adds: far out, a row's own curvature can be many times the expected one.
     curvature = damping * jnp.maximum(terms.curvature + slopes.score, 0) - slopes.score
-    score, curvature = once([counted(at.counts, x) for x in (terms.score, curvature)])
+    score, curvature = [stored(counted(at.counts, x)) for x in (terms.score, curvature)]
     unit = jnp.minimum(1, jnp.sqrt(law.factor(jnp.exp(nuisance))))
     if not law.dispersed:
-        return Slopes(design.project(score)[0], design.gram(curvature), unit, at.n, None)
+        return Linearisation(design.project(score)[0], design.gram(curvature), unit, at.n, None)
     _, moved = jax.jvp(lambda x: at.terms(eta, x), (nuisance,), (jnp.ones_like(nuisance),))
     by_row = terms.dispersion, -moved.dispersion, slopes.dispersion, moved.score
-    excess, stiffness, drag, stretch = once([counted(at.counts, x) for x in by_row])
+    excess, stiffness, drag, stretch = [stored(counted(at.counts, x)) for x in by_row]
     force, drag, stretch = design.project(score, drag, stretch)
     excess, stiffness = (row_sum(lambda x: x, x) for x in (excess, stiffness))
-    border = Border(excess, stiffness, drag, stretch, _limits(law, eta.dtype))
-    return Slopes(force, design.gram(curvature), unit, at.n, border)
+    border = DispersionEquation(excess, stiffness, Border(stretch, drag), _limits(law, eta.dtype))
+    return Linearisation(force, design.gram(curvature), unit, at.n, border)

@@ -1,13 +1,9 @@
-"""Fixed points of a map on a long vector: Anderson's acceleration, and the implicit derivative."""
+"""Fixed points of a map on a long vector: Anderson's acceleration."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.sparse.linalg import bicgstab
+from jax import Array
 
 from jaxridge.engine.folds import row_sum
 from jaxridge.engine.linalg import stored
@@ -52,24 +48,3 @@ def advance(course: Course, target: Array, metric: Array) -> tuple[Course, Array
     held_back = stored(jnp.where(is_linear | (steps == 0), 0, held_back))
     point = target - back * (target - last_target) - held_back * move
     return Course(point, target, move, steps + 1), jnp.sqrt(square)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit_point(update: Callable[[Array, Any], Array], point: Array, data: Any) -> Array:
-    """Return `point`, with the derivative that `update(point, data) = point` implies.
-
-    The Jacobian is never written out, so memory grows only with the vector's length.
-    """
-    return point
-
-
-@implicit_point.defjvp
-def _implicit_point_jvp(update: Callable[..., Array], primals: Any, tangents: Any) -> Any:
-    point, data = implicit_point(update, *primals), primals[1]
-    _, push = jax.jvp(lambda data: update(point, data), (data,), (tangents[1],))
-    _, slope = jax.linearize(lambda point: update(point, data), point)
-
-    def solve(operator: Callable[[Array], Array], side: Array) -> Array:
-        return bicgstab(operator, side, tol=jnp.finfo(point.dtype).eps ** 0.7, maxiter=500)[0]
-
-    return point, lax.custom_linear_solve(lambda x: x - slope(x), push, solve, solve)

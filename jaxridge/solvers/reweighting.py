@@ -1,4 +1,4 @@
-"""A damped Newton's method that stays on the path of the plain iteration that it speeds up.
+"""Damped Newton steps that stay on the path of the plain reweighting that they speed up.
 
 Reweighting moves the coordinates by s·G⁻¹g, where g are the equations and s is their scale.
 Newton's method moves them by s·J⁻¹g, with J the Jacobian, scale included. It is far quicker, but
@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.engine.batching import lanes_last
-from jaxridge.engine.decompositions import solve_definite
-from jaxridge.engine.fixed_point import Step, iterate
 from jaxridge.engine.linalg import stored, total
-from jaxridge.engine.products import Products, products_of
+from jaxridge.engine.products import Products
+from jaxridge.solvers.newton import Border, direction, newton
 
 TOLERANCE = 1e-8  # on the root-mean-square move of the fitted values, in scales
 ZERO_SCALE = 8  # in units of the residuals' rounding error
@@ -27,17 +25,16 @@ PLAIN_STEPS = 2
 FIRST_RADIUS = 0.035  # the share by which a step may plan to move the scale
 CROWDED = 2.5  # rows per column below which several roots are common
 STRAIGHT = 0.003  # 1 − cos of the turn between two steps that still counts as a straight path
-PATIENCE = 100  # steps after which a fit that might be cycling gets no benefit of the doubt
+PATIENCE = 100  # steps after which a fit that might be cycling takes only plain steps
 
 
 class Linearisation(NamedTuple):
     """The equations near one point, on a basis that is orthonormal over `n` rows."""
 
     scale: Array
-    force: Array  # g
-    stretch: Array  # the derivative of s·g in s
-    drag: Array  # minus the gradient of s in the coordinates
-    curvature: Callable[[Array], Array]  # θG + (1 − θ)J at a fixed scale, for a damping θ
+    score: Array  # g
+    border: Border  # the slope of s·g in s, and minus the gradient of s in the coordinates
+    information: Callable[[Array], Array]  # θG + (1 − θ)J at a fixed scale, for a damping θ
     noise: Array  # the rounding error of a residual
     n: Any
 
@@ -57,9 +54,9 @@ class _State(NamedTuple):
     steps: Array
     damping: Array
     radius: Array
-    direction: Array  # of g at the last step
+    heading: Array  # the direction of g at the last step
     imbalance: Array  # the size of s·g there
-    pattern: Array  # a digest of its Jacobian
+    pattern: Array  # a sum over its Jacobian, which changes when a row crosses a corner of the loss
 
 
 Linearise = Callable[[Any, Products, Array, Array], Linearisation]
@@ -72,32 +69,30 @@ def damped_root(linearise: Linearise, design: Array, data: Any, start: Array, gu
     may have lanes on an extra last axis.
     """
 
-    def prepare(members: tuple[Array, Any], lanes: int) -> Step:
-        products, data = products_of(members[0], lanes), lanes_last(members[1])
-        return lambda last: _step(last, linearise(data, products, last.coordinates, last.scale))
+    def step(data: Any, products: Products, last: _State) -> tuple[_State, Array]:
+        return _step(last, linearise(data, products, last.coordinates, last.scale))
 
-    (n, p), one = design.shape, jnp.ones_like(guess)
+    one = jnp.ones_like(guess)
     state = _State(start, guess, 0 * one, one, FIRST_RADIUS * one, 0 * start, one, one)
-    state, steps, converged = iterate(prepare, state, (design, data), size=n + p * p)
+    state, steps, converged = newton(step, design, data, state)
     return Root(state.coordinates, state.scale, steps, converged)
 
 
 def _step(last: _State, here: Linearisation) -> tuple[_State, Array]:
-    scale, force, stretch, drag, curvature, noise, n = here
-    imbalance = jnp.sqrt(total(force**2) / n)
+    scale, score, border, information, noise, n = here
+    imbalance = jnp.sqrt(total(score**2) / n)
     now = last._replace(
-        direction=force * (1 / (imbalance * n**0.5)),
+        heading=score * (1 / (imbalance * n**0.5)),
         imbalance=scale * imbalance,
-        pattern=total(stretch / n**0.5 + drag * n**0.5),
+        pattern=total(border.score_slope / n**0.5 + border.gradient * n**0.5),
     )
-    caution = jnp.minimum(1, CROWDED * len(force) / n) ** 2
+    caution = jnp.minimum(1, CROWDED * len(score) / n) ** 2
     damping, radius = _control(last, now, caution, imbalance < 1e-4)
 
-    # The scale adds a rank-one term to J, so it is eliminated by hand.
-    at_fixed_scale, per_scale = solve_definite(curvature(damping), force, stretch)
-    stability = jnp.maximum(1 + (1 - damping) * total(drag * per_scale), damping)
-    rescaling = jnp.clip(-total(drag * at_fixed_scale) / stability, -radius, radius)
-    move = stored(at_fixed_scale + per_scale * stored((1 - damping) * rescaling))
+    found = direction(information(damping), score, border)
+    stability = jnp.maximum(1 + (1 - damping) * found.feedback, damping)
+    rescaling = jnp.clip(-found.effect / stability, -radius, radius)
+    move = stored(found.at_fixed_scale + found.per_scale * stored((1 - damping) * rescaling))
 
     length, noise = jnp.sqrt(total(move**2) / n), noise / scale
     scale_settled = jnp.abs(scale / last.scale - 1) <= jnp.maximum(1e-4, 10 * noise)
@@ -109,7 +104,7 @@ def _step(last: _State, here: Linearisation) -> tuple[_State, Array]:
     stride = stored(jnp.where(usable & ~at_rounding, scale, 0))
     state = now._replace(
         coordinates=last.coordinates + jnp.where(stride > 0, stride * move, 0),
-        scale=scale * jnp.where(usable, jnp.maximum(1 - total(drag * move), 0.1), 1),
+        scale=scale * jnp.where(usable, jnp.maximum(1 - total(border.gradient * move), 0.1), 1),
         steps=jnp.where(usable, last.steps + 1, 0),  # an indefinite matrix: back to plain steps
         damping=jnp.where(usable, damping, 1),
         radius=radius,
@@ -123,7 +118,7 @@ def _control(last: _State, now: _State, caution: Array, near: Array) -> tuple[Ar
     While rows still cross the loss's corners, the damping stays above `caution`. Between corners
     it halves, and falls faster on a straight path or `near` the root, where a leap cannot stray.
     """
-    growth, cosine = now.imbalance / last.imbalance, total(now.direction * last.direction)
+    growth, cosine = now.imbalance / last.imbalance, total(now.heading * last.heading)
     linear = jnp.abs(now.pattern - last.pattern) < 1e-4
     straight = near | (1 - cosine < STRAIGHT / caution**2)
     overshot = ((cosine < 0) & (growth > 0.4)) | (growth > 4)

@@ -1,0 +1,1 @@
+"""Finding the roots of estimating equations, and their derivatives."""

@@ -1,0 +1,50 @@
+"""Derivatives of a root, by the implicit function theorem."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.sparse.linalg import bicgstab
+
+from jaxridge.engine.decompositions import inverse
+from jaxridge.engine.linalg import dot
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def implicit(equations: Callable[[Array, Any], Array], root: Array, data: Any) -> Array:
+    """Return `root`, with the derivative that `equations(root, data) = 0` implies."""
+    return root
+
+
+@implicit.defjvp
+def _implicit_jvp(
+    equations: Callable[[Array, Any], Array], primals: Any, tangents: Any
+) -> tuple[Array, Array]:
+    root, data = implicit(equations, *primals), primals[1]
+    jacobian = jax.jacfwd(equations)(root, data)
+    _, push = jax.jvp(lambda data: equations(root, data), (data,), (tangents[1],))
+    return root, -(push / jacobian if root.ndim == 0 else dot(inverse(jacobian), push))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def implicit_point(update: Callable[[Array, Any], Array], point: Array, data: Any) -> Array:
+    """Return `point`, with the derivative that `update(point, data) = point` implies.
+
+    The Jacobian is never written out, so memory grows only with the vector's length.
+    """
+    return point
+
+
+@implicit_point.defjvp
+def _implicit_point_jvp(update: Callable[..., Array], primals: Any, tangents: Any) -> Any:
+    point, data = implicit_point(update, *primals), primals[1]
+    _, push = jax.jvp(lambda data: update(point, data), (data,), (tangents[1],))
+    _, slope = jax.linearize(lambda point: update(point, data), point)
+
+    def solve(operator: Callable[[Array], Array], side: Array) -> Array:
+        return bicgstab(operator, side, tol=jnp.finfo(point.dtype).eps ** 0.7, maxiter=500)[0]
+
+    return point, lax.custom_linear_solve(lambda x: x - slope(x), push, solve, solve)
