@@ -11,7 +11,7 @@ from jax.custom_batching import custom_vmap
 
 from jaxridge.engine.kernels import repeat
 from jaxridge.engine.linalg import stored
-from jaxridge.engine.platform import PLAIN, on_gpu
+from jaxridge.engine.platform import by_platform, is_plain, on_gpu
 from jaxridge.engine.sharding import shard_by_shard, varying_with
 
 FEWEST_LANES = 40
@@ -22,19 +22,20 @@ def one_at_a_time(function: Callable[..., Any], on_a_gpu: int | None = None) -> 
 
     A GPU takes so many at a time, or by default all.
     """
-    looped = custom_vmap(function)
+    looped = custom_vmap(by_platform(function))
 
     @looped.def_vmap
     @shard_by_shard
     def _(size: int, is_batched: Any, *args: Any) -> Any:
-        def one(index: Array) -> Any:
-            own = jax.tree.map(lambda x, flag: x[index] if flag else x, args, is_batched)
-            return (function if on_gpu() else looped)(*own)
+        def each(*args: Any) -> Any:
+            def one(index: Array) -> Any:
+                own = jax.tree.map(lambda x, flag: x[index] if flag else x, args, is_batched)
+                return (function if on_gpu() else looped)(*own)
 
-        together = min(size, on_a_gpu or size) if on_gpu() else None
-        if size == 0:
-            return _nobody(function, is_batched, args)
-        return lax.map(one, jnp.arange(size), batch_size=together)
+            together = min(size, on_a_gpu or size) if on_gpu() else None
+            return lax.map(one, jnp.arange(size), batch_size=together)
+
+        return by_platform(each)(*args) if size else _nobody(function, is_batched, args)
 
     return functools.wraps(function)(lambda *args: looped(*args))
 
@@ -45,7 +46,7 @@ def all_at_once(function: Callable[[Any, Any], Any], own: Any, data: Any = ()) -
     It gets them on a leading axis, whose length is 1 for `data` that they share, and returns them
     so. Derivatives do not pass through.
     """
-    run = custom_vmap(function)
+    run = custom_vmap(by_platform(function))
 
     @run.def_vmap
     @shard_by_shard
@@ -55,7 +56,7 @@ def all_at_once(function: Callable[[Any, Any], Any], own: Any, data: Any = ()) -
         return _merge_batches(run, outer, is_batched, args)
 
     one_member = jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x))[None], (own, data))
-    results = (function if PLAIN else run)(*varying_with(one_member))
+    results = (function if is_plain() else run)(*varying_with(one_member))
     return jax.tree.map(lambda x: x[0], results)
 
 

@@ -16,7 +16,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxridge.engine.batching import all_at_once, map_in_lanes, one_at_a_time
 from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_max, row_sum
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, stored
-from jaxridge.engine.platform import tuned_for_cpu
+from jaxridge.engine.platform import by_platform, tuned_for_cpu
 
 LARGE_ROOT = 200
 
@@ -51,7 +51,12 @@ def _cholesky_solve(matrix: Array, right: Array) -> Array:
 @jax.custom_jvp
 def triangular_root(gram: Array) -> tuple[Array, Array]:
     """The upper triangular R with R'R = gram, and its inverse."""
-    if len(gram) > LARGEST_ELIMINATION or not tuned_for_cpu():
+    return _lapack_root(gram) if len(gram) > LARGEST_ELIMINATION else _small_root(gram)
+
+
+@by_platform
+def _small_root(gram: Array) -> tuple[Array, Array]:
+    if not tuned_for_cpu():
         return _lapack_root(gram)
     r, r_inverse = root_by_elimination(gram[..., None])
     return r[..., 0], r_inverse[..., 0]
@@ -88,7 +93,12 @@ def _triangular_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
 @jax.custom_jvp
 def whitened(root: tuple[Array, Array], matrix: Array) -> Array:
     """R'⁻¹ · matrix, given a `triangular_root`. For a large R, solving is twice as fast."""
-    if len(matrix) < LARGE_ROOT or not tuned_for_cpu():
+    return dot(root[1].T, matrix) if len(matrix) < LARGE_ROOT else _large_whitened(root, matrix)
+
+
+@by_platform
+def _large_whitened(root: tuple[Array, Array], matrix: Array) -> Array:
+    if not tuned_for_cpu():
         return dot(root[1].T, matrix)
     return one_at_a_time(functools.partial(solve_triangular, trans="T"))(root[0], matrix)
 

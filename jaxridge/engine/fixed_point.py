@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxridge.engine.batching import FEWEST_LANES, all_at_once, lanes_last
 from jaxridge.engine.folds import lane_count
-from jaxridge.engine.kernels import one_kernel
+from jaxridge.engine.kernels import one_kernel, repeat_while
 from jaxridge.engine.platform import on_gpu
 from jaxridge.engine.sharding import varying_with
 
@@ -101,7 +101,7 @@ def _advance(step: Step, progress: Progress, stragglers: Array | int) -> Progres
     def busy(now: Progress) -> Array:
         return lane_count(now.running) > stragglers
 
-    return one_kernel(lambda: lax.while_loop(busy, body, progress))
+    return one_kernel(lambda: repeat_while(busy, body, progress))
 
 
 def _pack(progress: Progress) -> tuple[Array, Callable[[Array], Progress]]:

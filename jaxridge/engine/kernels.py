@@ -1,4 +1,4 @@
-"""Whole loops as one CPU kernel.
+"""Loops that cost few launches: one kernel on a CPU, and few waits for the host on a GPU.
 
 XLA launches a kernel for each operation, and on a few dozen small data sets the launches cost more
 than the arithmetic. It can compile a loop in one piece, but unasked does so only if it is tiny.
@@ -12,11 +12,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxridge.engine.identity import equations_of
-from jaxridge.engine.platform import tuned_for_cpu
+from jaxridge.engine.platform import on_gpu, tuned_for_cpu
 from jaxridge.engine.sharding import varies, varying_with
 from jaxridge.engine.unstable import evaluate_jaxpr, request_kernel
 
 Result = TypeVar("Result")
+
+STEPS_BETWEEN_CHECKS = 4
 
 # What is known to need neither a library nor XLA's runtime, which a kernel cannot call.
 _ELEMENTWISE = frozenset(
@@ -51,6 +53,7 @@ _ELEMENTWISE = frozenset(
         "gather",
         "ge",
         "gt",
+        "identity_with_cpu_form",
         "integer_pow",
         "iota",
         "is_finite",
@@ -116,6 +119,20 @@ def one_kernel(function: Callable[[], Result]) -> Result:
 def repeat(times: int, step: Callable[[Array, Result], Result], start: Result) -> Result:
     """`lax.fori_loop`, in one kernel if it can be."""
     return one_kernel(lambda: lax.fori_loop(0, times, step, varying_with(start)))
+
+
+def repeat_while(
+    busy: Callable[[Result], Array], step: Callable[[Result], Result], start: Result
+) -> Result:
+    """`lax.while_loop`, for a step that does no harm if it is taken too often.
+
+    The host waits for a GPU at each check, but not within a loop of known length.
+    """
+
+    def several(state: Result) -> Result:
+        return lax.fori_loop(0, STEPS_BETWEEN_CHECKS, lambda _, state: step(state), state)
+
+    return lax.while_loop(busy, several if on_gpu() else step, start)
 
 
 def _in_one_piece(jaxpr: Any, constants: list[Array]) -> list[Array]:

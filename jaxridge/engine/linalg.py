@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxridge.engine.platform import tuned_for_cpu
+from jaxridge.engine.platform import current_form
+from jaxridge.engine.unstable import identity_with_cpu_form
 
 # GPUs would otherwise round float32 products to ten bits.
 dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -21,14 +22,21 @@ def fitted(design: Array, coef: Array) -> Array:
 
 def stored(x: Array) -> Array:
     """x, computed once. XLA's CPU compiler would redo cheap work for each element that reads it."""
-    if not tuned_for_cpu() or x.shape[-1:] in ((), (1,)):
+    if current_form() in ("gpu", "plain") or x.shape[-1:] in ((), (1,)):
         return x
+    return _unfused(x) if current_form() else _unfused_on_a_cpu(x)
+
+
+def _unfused(x: Array) -> Array:
     if jax.__version_info__ >= (0, 11):
         return lax.optimization_barrier(x)
     # Here barriers vanish before fusion. XLA never duplicates a division, and only LLVM sees that
     # this one is by 1.
     probe = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.float32)
     return lax.div(x, lax.bitwise_not(lax.lt(probe, probe)).astype(x.dtype))
+
+
+_unfused_on_a_cpu = identity_with_cpu_form(_unfused)
 
 
 def counted(counts: Array | None, values: Array) -> Array:

@@ -13,7 +13,7 @@ from jaxridge.engine.batching import all_at_once, lanes_last
 from jaxridge.engine.folds import counted_sum, is_folded, lane_count, row_max, row_sum
 from jaxridge.engine.kernels import one_kernel
 from jaxridge.engine.linalg import counted, stored
-from jaxridge.engine.platform import PLAIN, on_gpu
+from jaxridge.engine.platform import is_plain, on_gpu
 from jaxridge.engine.sharding import varying_with
 
 KEY_BITS = 15
@@ -32,9 +32,10 @@ def middle_sizes(
     """
     n, lanes = values.shape
     ranks = _ranks(counts, n, lanes, share)
-    if on_gpu() and n <= LONGEST_RANKING and not PLAIN:
+    if on_gpu() and n <= LONGEST_RANKING:
         return _by_ranking(jnp.abs(values), counts, ranks)
-    if PLAIN or n <= LONGEST_SORTING and (alone or not is_folded(lanes)):
+    # A GPU sorts, because the host would have to steer each pass of a selection.
+    if is_plain() or on_gpu() or n <= LONGEST_SORTING and (alone or not is_folded(lanes)):
         return _by_sorting(jnp.abs(values), counts, ranks)
     if counts is not None and counts.dtype != bool:
         lower, upper = (_by_radix(values, counts, rank, guess)[1] for rank in ranks)

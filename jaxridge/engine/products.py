@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_sum
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, slices, stored
-from jaxridge.engine.platform import PLAIN
+from jaxridge.engine.platform import is_plain
 
 LARGEST_TABLE = 2**24  # numbers
 
@@ -30,7 +30,7 @@ class Products(Protocol):
 def products_of(designs: Array, lanes: int) -> Products:
     """The fastest products for designs of shape (lanes or 1, n, p)."""
     count, n, p = designs.shape
-    if PLAIN:
+    if is_plain():
         return _Batched(designs)
     if is_folded(lanes) and p <= LARGEST_ELIMINATION:
         return Folded(stored(designs.transpose(1, 2, 0)))

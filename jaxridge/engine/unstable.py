@@ -4,13 +4,18 @@ Each of the optional ones is None where JAX lacks what it needs, and in the plai
 then takes a slower way through public JAX.
 """
 
+import functools
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from jaxridge.engine.platform import PLAIN
+_ENGINE = os.environ.get("JAXRIDGE_ENGINE", "tuned")
+if _ENGINE not in ("tuned", "plain"):
+    raise ValueError(f"JAXRIDGE_ENGINE is 'tuned' or 'plain', not {_ENGINE!r}")
+PLAIN = _ENGINE == "plain"
 
 # XLA does not document the request for one kernel, so it is made only of versions that passed.
 KERNEL_VERSIONS = (0, 10), (0, 13)
@@ -45,6 +50,50 @@ def executables() -> Any:
     from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
     return serialize, deserialize_and_load
+
+
+@_where_possible
+def call_at_lowering() -> Any:
+    """`(*arrays, call, forms)` runs what `forms` gives for the platform. `call` is one such jaxpr."""
+    from jax.extend.core import Primitive, jaxpr_as_fun
+    from jax.interpreters import ad, batching, mlir
+
+    def lower(form: str, context: Any, *args: Any, call: Any, forms: Any) -> Any:
+        return mlir.lower_fun(functools.partial(forms.lowered, form), True)(context, *args)
+
+    def batch(args: Any, axes: Any, call: Any, forms: Any) -> Any:
+        return forms.mapped(axes, *args), [0] * len(call.out_avals)
+
+    def jvp(primals: Any, tangents: Any, call: Any, forms: Any) -> Any:
+        return forms.differentiated(list(primals), [ad.instantiate_zeros(t) for t in tangents])
+
+    late = Primitive("by_platform")
+    late.multiple_results = True
+    late.def_impl(lambda *args, call, forms: jaxpr_as_fun(call)(*args))
+    late.def_abstract_eval(lambda *_, call, forms: call.out_avals)
+    batching.primitive_batchers[late], ad.primitive_jvps[late] = batch, jvp
+    mlir.register_lowering(late, functools.partial(lower, "cpu"), "cpu")
+    mlir.register_lowering(late, functools.partial(lower, "gpu"))
+    return late.bind
+
+
+def identity_with_cpu_form(cpu_form: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A function that gives its argument back, by way of `cpu_form` if compiled for a CPU."""
+
+    def load() -> Any:
+        from jax.extend.core import Primitive
+        from jax.interpreters import ad, batching, mlir
+
+        identity = Primitive("identity_with_cpu_form")
+        identity.def_impl(lambda x: x)
+        identity.def_abstract_eval(lambda x: x)
+        ad.deflinear2(identity, lambda cotangent, _: [identity.bind(cotangent)])
+        batching.defvectorized(identity)
+        mlir.register_lowering(identity, mlir.lower_fun(cpu_form, False), "cpu")
+        mlir.register_lowering(identity, lambda _, x: [x])
+        return identity.bind
+
+    return _where_possible(load) or (lambda x: x)
 
 
 @_where_possible

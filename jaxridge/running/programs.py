@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxridge.engine.platform import form_for, using_form
 from jaxridge.running import disk
 from jaxridge.running.workers import devices
 
@@ -47,16 +48,18 @@ def run_compiled(function: Callable[..., Any], *args: Any, quick: bool = False) 
     device, shapes = devices()[0], tuple((x.shape, x.dtype) for x in leaves)
     leaves = [x if x.device in ("cpu", device) else jax.device_put(x, device) for x in leaves]
     options: Any = {} if device.platform != "cpu" else QUICK_COMPILE if quick else CPU_COMPILE
-    slot = _slot((function, tree, shapes, device, quick, jax.numpy.result_type(float)))
+    form = form_for(device)
+    slot = _slot((function, tree, shapes, device, form, quick, jax.numpy.result_type(float)))
 
     def compile_now() -> Any:
         # A new function each time, so that JAX's own caches let go of the program when we do.
         flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(tree, leaves)))
-        return flat.lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile(options)
+        with using_form(form):
+            return flat.lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile(options)
 
     with slot.lock:
         if slot.program is None:
-            name = disk.name_of(function, tree, shapes, device, options)
+            name = disk.name_of(function, tree, shapes, device, (form, options))
             slot.program = disk.load(name, device) or disk.save(name, compile_now())
     return slot.program(*leaves)
 
