@@ -16,9 +16,14 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxridge.engine.batching import all_at_once, map_in_lanes, one_at_a_time
 from jaxridge.engine.folds import VECTOR_LANES, is_folded, row_max, row_sum
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot, stored
-from jaxridge.engine.platform import by_platform, tuned_for_cpu
+from jaxridge.engine.platform import by_platform, on_gpu, tuned_for_cpu
+from jaxridge.engine.sharding import varying_with
 
 LARGE_ROOT = 200
+# A GPU's library takes a batch's SVDs one by one, above the first size. Above the second, one
+# matrix is work enough for a card.
+LARGEST_BATCHED_SVD, LARGEST_JACOBI = 32, 512
+MOST_SWEEPS = 40
 
 
 def solve_definite(matrix: Array, *sides: Array) -> list[Array]:
@@ -168,6 +173,8 @@ def _beside_identity(matrix: Array) -> Array:
 @one_at_a_time
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """The thin singular value decomposition U, s, V'. Differentiable for a square matrix."""
+    if on_gpu() and max(matrix.shape) > LARGEST_BATCHED_SVD and min(matrix.shape) <= LARGEST_JACOBI:
+        return _jacobi_svd(matrix)
     # LAPACK may never return from an infinity, but it refuses a NaN.
     u, s, vt = jnp.linalg.svd(jnp.where(jnp.isfinite(matrix), matrix, jnp.nan), full_matrices=False)
     return u, s, vt
@@ -180,3 +187,42 @@ def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     per_gap = jnp.where(gaps == 0, 0, 1 / jnp.where(gaps == 0, 1, gaps))
     left, right = (per_gap * (x + x.T) for x in (change * s, s[:, None] * change))
     return (u, s, vt), (dot(u, left), jnp.diag(change), dot(right.T, vt))
+
+
+def _jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Hestenes' method: rotate pairs of rows until all are orthogonal. They are then those of sV'.
+
+    The rows meet as players do in a round-robin tournament, so a round is one array operation. A
+    singular value of zero has no vector on the longer side.
+    """
+    count, length = matrix.shape
+    if count > length:
+        v, s, ut = _jacobi_svd(matrix.T)
+        return ut.T, s, v.T
+    limits, half = jnp.finfo(matrix.dtype), (count + 1) // 2
+    unit = jnp.max(jnp.abs(matrix)) + limits.tiny
+    next_seats = (
+        np.r_[0, half, 1 : half - 1, half + 1 : 2 * half, half - 1] if half > 1 else np.r_[:2]
+    )
+
+    def play(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        top, bottom = jnp.split(state[0], 2)
+        pairs = (top, top), (bottom, bottom), (top, bottom)
+        a, b, overlap = (jnp.sum((x * y)[:, :length], 1, keepdims=True) for x, y in pairs)
+        is_due = jnp.abs(overlap) > length**0.5 * limits.eps * jnp.sqrt(a) * jnp.sqrt(b)
+        angle = jnp.where(is_due, jnp.arctan(2 * overlap / (b - a)) / 2, 0)
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        rotated = jnp.vstack([cos * top - sin * bottom, sin * top + cos * bottom])
+        return rotated[next_seats], state[1] | jnp.any(is_due)
+
+    def sweep(state: Any) -> Any:
+        rows, moved = lax.fori_loop(0, 2 * half - 1, play, (state[0], ~state[1]))
+        return rows, moved, state[2] + 1
+
+    # Beside the rows stands the identity, which their rotations turn into U'.
+    rows = jnp.hstack([matrix / unit, jnp.eye(count, dtype=matrix.dtype)])
+    start = varying_with((jnp.pad(rows, ((0, count % 2), (0, 0))), jnp.array(True), 0))
+    rows = lax.while_loop(lambda state: state[1] & (state[2] < MOST_SWEEPS), sweep, start)[0]
+    s = jnp.linalg.norm(rows[:count, :length], axis=1)
+    rows, s = (x[jnp.argsort(-s)] for x in (rows, s))
+    return rows[:, length:].T, s * unit, rows[:, :length] / jnp.where(s == 0, 1, s)[:, None]

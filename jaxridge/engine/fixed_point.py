@@ -96,7 +96,9 @@ def _advance(step: Step, progress: Progress, stragglers: Array | int) -> Progres
     def body(old: Progress) -> Progress:
         state, converged = step(old.state)
         new = Progress(state, old.steps + 1, converged)
-        return jax.tree.map(lambda new, kept: jnp.where(old.running, new, kept), new, old)
+        # Computed apart, it spares a GPU two copies of what it is computed from.
+        running = lax.optimization_barrier(old.running) if on_gpu() else old.running
+        return jax.tree.map(lambda new, kept: jnp.where(running, new, kept), new, old)
 
     def busy(now: Progress) -> Array:
         return lane_count(now.running) > stragglers

@@ -54,7 +54,7 @@ def executables() -> Any:
 
 @_where_possible
 def call_at_lowering() -> Any:
-    """`(*arrays, call, forms)` runs what `forms` gives for the platform. `call` is one such jaxpr."""
+    """`(*arrays, call, forms)` runs what `forms` gives for the platform, such as `call`."""
     from jax.extend.core import Primitive, jaxpr_as_fun
     from jax.interpreters import ad, batching, mlir
 

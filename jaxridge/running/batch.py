@@ -14,8 +14,9 @@ from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single, r
 from jaxridge.estimators.plan import Plan, make_plan
 from jaxridge.estimators.shrink import Solution
 from jaxridge.running.launch import launch
+from jaxridge.running.memory import Splitter
 from jaxridge.running.progress import show_progress
-from jaxridge.running.sizes import launch_size, padded_rows
+from jaxridge.running.sizes import launch_size, padded_rows, work
 from jaxridge.running.workers import devices, run_in_parallel, working_on
 
 MOST_REPEATED = 200_000_000  # numbers, where users' code needs rows written out
@@ -99,15 +100,16 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
     count, (designs, n, p) = len(batch.y), batch.X.shape
     shared = designs == 1 and (batch.counts is None or len(batch.counts) == 1)
     numbers = n * (1 if shared else p) + p * (p + len(plan.layout.places))
-    share, size = launch_size(count, n, p, numbers)
+    among, splitter = devices(work(count, n, p)), Splitter()
+    share, size = launch_size(count, n, p, numbers, among)
     rows = padded_rows(size, n, p) if plan.takes_weights else n
     if plan.takes_weights and batch.counts is None:
         batch = batch._replace(counts=np.ones((1, n), bool))
 
-    def padded(data: np.ndarray, first: int, may_share: bool) -> np.ndarray:
+    def padded(data: np.ndarray, members: slice, size: int, may_share: bool) -> np.ndarray:
         """With rows of weight zero, and members of zeros, whose fits end at once."""
         is_shared = may_share and len(data) == 1
-        part = data if is_shared else data[first : first + share]
+        part = data if is_shared else data[members]
         shape = 1 if is_shared else size, rows, *data.shape[2:]
         dtype = bool if data is batch.counts and data.dtype == bool else float
         if part.shape == shape:
@@ -116,24 +118,38 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
         whole[: len(part), :n], whole[: len(part), n:], whole[len(part) :] = part, 0, 0
         return whole
 
-    def one_launch(first: int) -> Found:
-        counts = None if batch.counts is None else padded(batch.counts, first, True)
-        offset = None if batch.offset is None else padded(batch.offset, first, True)
-        part = Rows(padded(batch.X, first, True), padded(batch.y, first, False), counts, offset)
+    def one_launch(members: slice, size: int) -> tuple[slice, Found]:
+        X, counts, offset = (
+            None if x is None else padded(x, members, size, True)
+            for x in (batch.X, batch.counts, batch.offset)
+        )
+        part = Rows(X, padded(batch.y, members, size, False), counts, offset)
         solution, (fit, *_) = launch(plan, part, details)
-        return jax.tree.map(lambda x: np.asarray(x)[: min(share, count - first)], (solution, fit))
+        real = len(batch.y[members])
+        return members, jax.tree.map(lambda x: np.asarray(x)[:real], (solution, fit))
+
+    def one_share(first: int) -> list[tuple[slice, Found]]:
+        def in_parts(most: int) -> list[tuple[slice, Found]]:
+            stop = min(first + share, max(1, count))
+            return [
+                one_launch(np.s_[i : min(i + most, stop)], most) for i in range(first, stop, most)
+            ]
+
+        return splitter.run(in_parts, size)
 
     def alone() -> Any:
-        with working_on(devices()[0]):
-            return [one_launch(0)]
+        with working_on(among[0]):
+            return [one_share(0)]
 
     firsts, found = range(0, max(1, count), share), None
     with show_progress("Fitting", len(firsts)) as advance:
-        parts = run_in_parallel(one_launch, firsts) if len(firsts) > 1 else alone()
-        for first, part in zip(firsts, parts, strict=True):
-            found = found or jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
-            for whole, values in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
-                whole[first : first + share] = values
+        for parts in run_in_parallel(one_share, firsts, among) if len(firsts) > 1 else alone():
+            for members, part in parts:
+                found = found or jax.tree.map(
+                    lambda x: np.empty((count, *x.shape[1:]), x.dtype), part
+                )
+                for whole, values in zip(*map(jax.tree.leaves, (found, part)), strict=True):
+                    whole[members] = values
             advance()
     solution, fit = found  # type: ignore[misc]
     return solution, {name: x[:, :n] if name in _BY_ROW else x for name, x in fit.items()}

@@ -5,6 +5,7 @@ for all n, and any list of estimators reuses the bases that have run before.
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -38,23 +39,22 @@ def launch(
 
     y is (B, n). X and the counts have a leading axis too, of length 1 if the members share them,
     and so may a detail. A detail is a field of `MFit` or `BaseResult`, or `trust`. Call it in
-    `working_on` a device, where the results stay.
+    `working_on` a device, where the results stay, and under a `Splitter`.
     """
     quick = is_slight(len(batch.y), *batch.X.shape[1:])
+    run = functools.partial(run_compiled, divisible=len(batch.y) > 1)
     parts, explanations = {}, []
     for number, group in enumerate(plan.groups):
         rules = [*group.built_in, *group.own]
         wanted = _Wanted(bool(rules), any(rule.reads_rows for rule in rules), details)
         bare = Group(group.base, group.options)
-        base, form, explanation = run_compiled(
-            _fit, bare, wanted, batch, quick=quick and bare.base.is_light
-        )
+        base, form, explanation = run(_fit, bare, wanted, batch, quick=quick and bare.base.is_light)
         parts[number, 0] = base
         explanations.append(explanation)
         for part, alike in enumerate((group.built_in, group.own), start=1):
             if alike:
                 seen = form if any(rule.reads_rows for rule in alike) else form.without_rows()
-                parts[number, part] = run_compiled(_shrink, alike, base, seen, quick=quick)
+                parts[number, part] = run(_shrink, alike, base, seen, quick=quick)
     places = plan.layout.places
     if len(places) == 1 and plan.layout.stand_ins == places:
         solution = parts[places[0][:2]]

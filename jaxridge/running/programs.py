@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxridge.engine.platform import form_for, using_form
-from jaxridge.running import disk
+from jaxridge.running import disk, memory
 from jaxridge.running.workers import devices
 
 # Each holds hundreds of memory mappings, of which Linux allows a process 65,530.
@@ -30,18 +30,22 @@ class _Slot:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.program: Any = None
+        self.size = 0  # in bytes, while it runs
 
 
 _slots: collections.OrderedDict[Any, _Slot] = collections.OrderedDict()
 _slots_lock = threading.Lock()
 
 
-def run_compiled(function: Callable[..., Any], *args: Any, quick: bool = False) -> Any:
+def run_compiled(
+    function: Callable[..., Any], *args: Any, quick: bool = False, divisible: bool = False
+) -> Any:
     """`jax.jit(function)(*args)` on the default device, from memory or disk if it has run before.
 
     `function` stands at the top level of one of this package's modules. Whatever else decides what
     it computes must be in `args`: as arrays, or as static fields of pytrees whose `repr` says all.
-    If `quick`, a CPU compiles it faster and runs it slower.
+    If `quick`, a CPU compiles it faster and runs it slower. If the work is `divisible`, a program
+    that holds too much for the device raises `TooLarge`.
     """
     leaves, tree = jax.tree.flatten(args)
     leaves = [x if isinstance(x, np.ndarray | jax.Array) else np.asarray(x) for x in leaves]
@@ -51,17 +55,23 @@ def run_compiled(function: Callable[..., Any], *args: Any, quick: bool = False) 
     form = form_for(device)
     slot = _slot((function, tree, shapes, device, form, quick, jax.numpy.result_type(float)))
 
-    def compile_now() -> Any:
-        # A new function each time, so that JAX's own caches let go of the program when we do.
-        flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(tree, leaves)))
-        with using_form(form):
-            return flat.lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile(options)
+    def flat(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(tree, leaves))
 
-    with slot.lock:
+    with slot.lock, using_form(form):
         if slot.program is None:
             name = disk.name_of(function, tree, shapes, device, (form, options))
-            slot.program = disk.load(name, device) or disk.save(name, compile_now())
+            program = disk.load(name, device) or disk.save(name, _compile(flat, shapes, options))
+            slot.program, slot.size = program, memory.bytes_held(program)
+    if divisible:
+        return memory.run_in_room(lambda: slot.program(*leaves), slot.size, device)
     return slot.program(*leaves)
+
+
+def _compile(function: Callable[..., Any], shapes: Any, options: Any) -> Any:
+    # The function is new each time, so JAX's own caches let go of the program when we do.
+    arguments = (jax.ShapeDtypeStruct(*shape) for shape in shapes)
+    return jax.jit(function).lower(*arguments).compile(options)
 
 
 def _slot(key: Any) -> _Slot:

@@ -4,6 +4,8 @@ The three steps are separate programs. Drawing depends on the shape alone, and m
 the number of estimators, so editing a rule compiles neither again.
 """
 
+import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -17,8 +19,9 @@ from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, is_unbounded
 from jaxridge.running import launch as runner
-from jaxridge.running.sizes import cells_in_launch, replications_in_launch
-from jaxridge.running.workers import run_in_parallel, worker_devices, working_on
+from jaxridge.running.memory import Splitter
+from jaxridge.running.sizes import cells_in_launch, replications_in_launch, work
+from jaxridge.running.workers import devices, on_least_busy, run_in_parallel, thread_count
 from jaxridge.study.designs import data
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.data import Draws, draw
@@ -44,12 +47,13 @@ class Need(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """Replications `start` to `start + size - 1` of cells that share their X."""
+    """`size` replications from `start` on, of cells that share an X. They count up to `stop`."""
 
     cells: tuple[Cell, ...]
     task: Task
     start: int
     size: int
+    stop: int
 
 
 class Result(NamedTuple):
@@ -60,47 +64,57 @@ class Result(NamedTuple):
     troubles: dict[str, str]
 
 
-def launches(needs: Iterable[Need], together: int) -> Iterator[Launch]:
-    """Launches that meet the needs. Up to `together` cells that share an X go in one.
-
-    A cell's launches come in order, and its last may run past the replications wanted.
-    """
+def launches(needs: Iterable[Need], device: Any) -> Iterator[Launch]:
+    """Launches for a device that meet the needs. Those of a cell come in order."""
     for group in _split(needs, lambda n: (n.task, n.start, _columns_seen(n.cell))):
         cell, task, start = group[0]
         own = cell.p + 1 if data.has_own_predictors(cell) else 1
         numbers = max(max(cell.n, cell.p) * own, len(task.names) * cell.p)
-        count = replications_in_launch(cell.replications - start, numbers)
-        for first in range(0, len(group), together):
-            cells = tuple(need.cell for need in group[first : first + together])
-            yield from (
-                Launch(cells, task, s, count) for s in range(start, cell.replications, count)
-            )
+        size = replications_in_launch(cell.replications - start, numbers, device)
+        whole = Launch(tuple(need.cell for need in group), task, start, size, cell.replications)
+        yield from _cut(whole, cells_in_launch(size * numbers, device), size)
+
+
+def _cut(whole: Launch, together: int, size: int) -> Iterator[Launch]:
+    """Launches of so many cells, and so many replications of each."""
+    for first in range(0, len(whole.cells), together):
+        cells = whole.cells[first : first + together]
+        for start in range(whole.start, whole.stop, size):
+            yield Launch(cells, whole.task, start, size, min(start + size, whole.stop))
 
 
 def run_here(needs: Sequence[Need]) -> Iterator[list[Result]]:
     """Run launches on every core or device, and yield their results in order."""
-
-    def run_first(queue: Iterator[Launch]) -> list[Result]:
-        with working_on(workers[0]):
-            return run(next(queue))
-
-    workers, shapes = worker_devices(), _split(needs, lambda n: (n.cell.n, n.cell.columns))
-    queues = [launches(alike, cells_in_launch()) for alike in shapes]
+    among = devices(sum(work(c.replications - start, c.n, c.p) for c, _, start in needs))
+    shapes = _split(needs, lambda n: (n.cell.n, n.cell.columns))
+    queues = [launches(alike, among[0]) for alike in shapes]
+    run_one = functools.partial(run, splitter=Splitter())
     # Each shape's first launch runs ahead, so that the shapes compile side by side.
-    ahead = ThreadPoolExecutor(min(len(workers), MOST_COMPILING))
+    ahead = ThreadPoolExecutor(min(thread_count(among), MOST_COMPILING))
     try:
-        for first, rest in zip(ahead.map(run_first, queues), queues, strict=True):
+        firsts = ahead.map(on_least_busy(run_one, among), map(next, queues))
+        for first, rest in zip(firsts, queues, strict=True):
             yield first
-            yield from run_in_parallel(run, rest)
+            yield from run_in_parallel(run_one, rest, among)
     finally:
         ahead.shutdown(cancel_futures=True)
         data.forget_draws()
 
 
-def run(launch: Launch) -> list[Result]:
+def run(launch: Launch, splitter: Splitter) -> list[Result]:
+    """The launch's results, in several parts if the device has no room for it whole."""
+
+    def in_parts(most: int) -> list[Result]:
+        size = math.ceil(launch.size / math.ceil(launch.size / most))
+        return [result for part in _cut(launch, most // size, size) for result in _run(part)]
+
+    return splitter.run(in_parts, len(launch.cells) * launch.size, launch.task)
+
+
+def _run(launch: Launch) -> list[Result]:
     """Draw, fit and measure."""
-    cells, task, start, size = launch
-    wanted = min(size, cells[0].replications - start)
+    cells, task, start, size, stop = launch
+    wanted = stop - start
     with fixed_settings():
         draws = [draw(cell, (start, size)) for cell in cells]
         X, lengths = as_seen(draws[0].X, cells[0])
@@ -121,7 +135,7 @@ def run(launch: Launch) -> list[Result]:
 def _fit(
     launch: Launch, X: Any, lengths: Any, draws: list[Draws], wanted: int
 ) -> tuple[list[Fits], dict[str, str]]:
-    (cell, *_), task, _, size = launch
+    (cell, *_), task, _, size, _ = launch
     Y = _joined([part.y for part in draws])
     fits, troubles = [], dict[str, str]()
     if task.plan is not None:

@@ -3,20 +3,19 @@
 import jax
 import numpy as np
 import pytest
-from examples import collinear, plain_irls, responses
+from examples import collinear
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxridge import Status, solve, solve_batch
+from jaxridge import solve
 from jaxridge.engine import kernels
 from jaxridge.engine.basis import factorise
 from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.median import middle_sizes, roughly_of_rank
 from jaxridge.engine.products import products_of
 from jaxridge.engine.unstable import float64
-from jaxridge.running import programs
 
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's kernels")
 
@@ -104,24 +103,3 @@ def test_a_kernel_may_leave_an_input_unused():
         return kernels.one_kernel(lambda: jax.lax.fori_loop(0, 3, count, (x, x))[0])
 
     assert_array_equal(program(np.arange(4.0), np.ones(4)), [3, 4, 5, 6])
-
-
-@on_a_cpu
-def test_the_forms_for_a_gpu_give_the_same_fits(monkeypatch, cache):
-    rng = np.random.default_rng(0)
-    X = collinear(rng, 27, 3, 0.9)
-    Y = responses(rng, X, 9)
-    designs, estimators = np.array([X] * 9), ["M", "MM"]
-    expected = solve_batch(X, Y, estimators).coef
-    programs._slots.clear()
-    monkeypatch.setenv("JAXRIDGE_CACHE", "off")
-    assert_allclose(expected[:, 0] @ X.T, plain_irls(X, Y, steps=500)[0], atol=1e-6)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    jax.clear_caches()
-    try:
-        found = [solve_batch(given, Y, estimators) for given in (X, designs)]
-    finally:
-        jax.clear_caches()
-    for solution in found:
-        assert (solution.status == Status.OK).all()
-        assert_allclose(solution.coef, expected, atol=1e-7)

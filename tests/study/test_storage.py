@@ -102,7 +102,9 @@ def assert_close(study, other):
 
 def test_a_study_grows_by_what_it_lacks_and_loses_nothing(design, tmp_path, monkeypatch):
     done, run = [], launches.run
-    monkeypatch.setattr(launches, "run", lambda launch: done.append(launch) or run(launch))
+    monkeypatch.setattr(
+        launches, "run", lambda launch, **how: done.append(launch) or run(launch, **how)
+    )
 
     def grow(design, estimators, **options):
         done.clear()

@@ -85,7 +85,7 @@ def test_adding_levels_changes_no_other_cell(study):
 
 def test_launch_size_and_other_estimators_change_nothing(study, monkeypatch):
     monkeypatch.setattr(sizes, "MOST_REPLICATIONS", 100)
-    monkeypatch.setattr(launches, "cells_in_launch", lambda: 4)
+    monkeypatch.setattr(launches, "cells_in_launch", lambda *_: 4)
     table = sweep(study.design, ("M", "RR")).table
     pd.testing.assert_frame_equal(table, study.select(["M", "RR"]).table, rtol=1e-11, atol=0)
 
