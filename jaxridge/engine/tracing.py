@@ -5,11 +5,8 @@ differentiated. Tracing it afresh on each call turns those into explicit argumen
 it computes, not which object it is, decide whether compiled code is reused.
 """
 
-import contextlib
 import dataclasses
-import itertools
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,15 +14,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxridge.engine.identity import contents, digest, equations_of, structure
+from jaxridge.engine.identity import CALLS, INCIDENTAL, digest, equations_of, is_installed
+from jaxridge.engine.lapack import unbatched
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.unstable import evaluate_jaxpr
+
+_EDITION = jax.make_user_context()  # JAX reuses a trace only while this has the same value
 
 
 @dataclasses.dataclass(frozen=True)
 class _Program:
     digest: str
-    run: Callable[..., Any] = dataclasses.field(compare=False, repr=False)
+    run: Callable[..., Any] = dataclasses.field(compare=False, repr=False, metadata=INCIDENTAL)
     ranks: tuple[int, ...]  # of the constants
     has_effects: bool
 
@@ -47,16 +47,29 @@ def trace(function: Callable[..., Any], *examples: Any) -> Traced:
     """Trace a function as it is now, on arrays or `ShapeDtypeStruct`s."""
     with jax.default_matmul_precision("highest"):
         closed, result = _jaxpr(function, examples)
-        jaxpr, tree, constants = closed.jaxpr, jax.tree.structure(result), list(closed.consts)
-        parts = [*contents(jaxpr), *structure(tree), *_derivative(function, examples, jaxpr)]
+        # JAX remembers a loop's body, or a jitted helper, as it was when it first met it.
+        edition = digest(function) if any(map(_holds_own_code, closed.eqns)) else None
+        with _EDITION(edition):
+            if edition:
+                closed, result = _jaxpr(function, examples)
+            jaxpr, tree, constants = closed.jaxpr, jax.tree.structure(result), list(closed.consts)
+            steps = {equation.primitive.name for equation in equations_of(jaxpr)}
+            if steps & {"pure_callback", "io_callback"}:
+                raise ValueError(
+                    "a callback cannot run here, as XLA's threads would round its numbers to 32 "
+                    "bits; write it with jax.numpy, or race NumPy code as an External"
+                )
+            parts = [jaxpr, tree]
+            if steps & {"custom_jvp_call", "custom_vjp_call"}:
+                parts.append(_derivative(function, examples))
 
-        def run(constants: Any, *args: Any) -> Any:
-            results = evaluate_jaxpr(jaxpr, list(constants), *jax.tree.leaves(args))
-            return jax.tree.unflatten(tree, results)
+            def run(constants: Any, *args: Any) -> Any:
+                results = evaluate_jaxpr(unbatched(jaxpr), list(constants), *jax.tree.leaves(args))
+                return jax.tree.unflatten(tree, results)
 
-        if evaluate_jaxpr is None:
-            parts += [uuid.uuid4().hex if _is_traced(x) else x for x in constants]
-            run, constants = _converted(function, examples)
+            if evaluate_jaxpr is None:
+                parts.append(closed)
+                run, constants = _converted(function, examples)
     ranks = tuple(map(jnp.ndim, constants))
     return Traced(_Program(digest(parts), run, ranks, bool(jaxpr.effects)), constants)
 
@@ -81,27 +94,31 @@ def _each(traced: Traced, x: Array) -> Array:
     return each(x, *constants)
 
 
-def trace_hash(function: Callable[..., Any], *examples: Any) -> str:
-    """A digest of what a function computes, and of every number that it closes over."""
-    closed = _jaxpr(function, examples)[0]
-    return digest(itertools.chain(contents(closed.jaxpr), closed.consts))
-
-
 def _jaxpr(function: Callable[..., Any], examples: Any) -> tuple[Any, Any]:
     # The new lambda defeats JAX's own cache, which would return an earlier trace.
     return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
 
 
-def _derivative(function: Callable[..., Any], examples: Any, jaxpr: Any) -> Iterator[Any]:
+def _holds_own_code(equation: Any) -> bool:
+    """Whether a step has steps inside it, and is no call of a library's function."""
+    bodies = [x for x in equation.params.values() if any(equations_of(x))]
+    if equation.primitive.name not in CALLS:
+        return bool(bodies)
+    places = (getattr(body, "jaxpr", body).debug_info.func_src_info for body in bodies)
+    return not all(is_installed(place.partition(" at ")[2]) for place in places)
+
+
+def _derivative(function: Callable[..., Any], examples: Any) -> Any:
     """Two functions can differ in a custom derivative alone, which only differentiating shows."""
 
     def backward(*args: Any) -> Any:
         value, pull_back = jax.vjp(function, *args)
         return pull_back(value)
 
-    if any(e.primitive.name in ("custom_jvp_call", "custom_vjp_call") for e in equations_of(jaxpr)):
-        with contextlib.suppress(ValueError, TypeError, NotImplementedError):  # it has none
-            yield from contents(_jaxpr(backward, examples)[0].jaxpr)
+    try:
+        return _jaxpr(backward, examples)[0].jaxpr
+    except (ValueError, TypeError, NotImplementedError):  # it has none
+        return None
 
 
 def _converted(function: Callable[..., Any], examples: Any) -> tuple[Any, list[Any]]:
@@ -109,7 +126,3 @@ def _converted(function: Callable[..., Any], examples: Any) -> tuple[Any, list[A
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), examples)
     converted, constants = jax.closure_convert(lambda *args: function(*args), *zeros)
     return lambda constants, *args: converted(*args, *constants), list(constants)
-
-
-def _is_traced(x: Any) -> bool:
-    return isinstance(x, jax.core.Tracer)

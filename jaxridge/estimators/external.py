@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import os
 import sys
-import sysconfig
-import types
-from collections.abc import Iterator, Sequence
+import threading
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 Data = tuple[np.ndarray, np.ndarray]
 
 _BATCHES_PER_CORE = 2
-_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_packing = threading.Lock()
 
 
 class ExternalFits(NamedTuple):
@@ -56,24 +57,44 @@ class External:
         """
         import joblib
 
+        here = functools.partial(_fit_batch, self.function, intercept=intercept, linear=linear)
         size = -(-len(data) // (_BATCHES_PER_CORE * joblib.cpu_count()))
         batches = [data[first : first + size] for first in range(0, len(data), size)]
-        travelling = functools.partial(joblib.delayed(_fit_parcel), _packed(self.function))
-        sent = joblib.Parallel(-1, max_nbytes=None)(
-            travelling(b, intercept, linear) for b in batches
-        )
-        fits = [
-            fit or _fit_batch(self.function, batch, intercept, linear)
-            for fit, batch in zip(sent, batches, strict=True)
-        ]
+        sent: list[Any] = [None] * len(batches)
+        if parcel := _packed(self.function):
+            travelling = functools.partial(joblib.delayed(_fit_parcel), parcel, os.getpid())
+            sent = joblib.Parallel(-1, max_nbytes=None)(
+                travelling(batch, intercept, linear) for batch in batches
+            )
+        # A worker may remember what has changed since, such as a variable of the environment.
+        # Then its answer is not ours, though ours is the same twice.
+        same = functools.partial(np.allclose, rtol=1e-9, atol=0, equal_nan=True)
+        ours = sent[0] and here(data[:1]).coef
+        if sent[0] and not same(ours, sent[0].coef[:1]) and same(ours, here(data[:1]).coef):
+            sent = [None] * len(batches)
+        fits = [fit or here(batch) for fit, batch in zip(sent, batches, strict=True)]
         trouble = next((fit.trouble for fit in fits if fit.trouble), "")
         return ExternalFits(np.concatenate([fit.coef for fit in fits]), trouble)
 
-    def fingerprint(self) -> str:
-        """A digest of the code, and of the settings and values that it refers to."""
-        import joblib
+    def fingerprint(self, n: int, p: int, linear: bool = True) -> str:
+        """A digest of the code and all that it refers to, and of its answers on a fixed probe.
 
-        return str(joblib.hash(list(_contents(self.function, {}))))
+        The answers show what no code does, such as a file's contents. If they, or the function's
+        state, change from one call to the next, nothing can vouch for a later run.
+        """
+        from jaxridge.engine.identity import digest, unseen
+
+        X, y = np.split(np.random.RandomState(0).standard_t(3, size=(n, p + 1)), [p], axis=1)
+        y = (y + X[:, :1]).ravel()
+        responses = [y] if linear else [1.0 * (y > 0), np.ceil(np.abs(y)), 0.5 + np.arctan(y) / 4]
+
+        def reading() -> str:
+            code = digest(self.function)
+            with warnings.catch_warnings(action="ignore"):
+                found = _fit_batch(self.function, [(X, y) for y in responses], False, linear).coef
+                return digest([code, found.astype(np.float32)])  # machines differ in the last bits
+
+        return first if (first := reading()) == reading() else unseen()
 
 
 def _is_regressor(function: Any) -> bool:
@@ -81,20 +102,37 @@ def _is_regressor(function: Any) -> bool:
 
 
 def _packed(function: Any) -> bytes:
+    """With the user's modules as they are now, not as a worker once imported them.
+
+    Empty if the function must run here, as one that holds a lock or a connection must.
+    """
     import cloudpickle
 
-    try:
-        return cloudpickle.dumps(function)
-    except Exception:  # it holds a lock or a connection, say, and so must run here
-        return b""
+    from jaxridge.engine.identity import inspect, is_seen
+
+    digest, homes = inspect(function)
+    with _packing:
+        names = homes & sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
+        modules = [sys.modules[name] for name in names]
+        try:
+            for module in modules:
+                cloudpickle.register_pickle_by_value(module)
+            return cloudpickle.dumps(function) if is_seen(digest) else b""
+        except Exception:
+            return b""
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
 
 
 def _fit_parcel(
-    parcel: bytes, data: Sequence[Data], intercept: bool, linear: bool
+    parcel: bytes, sender: int, data: Sequence[Data], intercept: bool, linear: bool
 ) -> ExternalFits | None:
-    """None if the function did not survive the journey, as when its module cannot be imported."""
+    """None if the function did not survive the journey, or if there was no other process."""
     import cloudpickle
 
+    if os.getpid() == sender:  # unpacking it would overwrite the methods of the user's classes
+        return None
     try:
         function = cloudpickle.loads(parcel)
     except Exception:
@@ -142,49 +180,3 @@ def _regress(regressor: Any, linear: bool, X: np.ndarray, y: np.ndarray) -> np.n
     if np.abs(origin + rows @ slopes - at_rows).max() > 1e-5 * np.abs([*along, *at_rows]).max():
         raise ValueError("the regressor is not linear in X, so it has no coefficients")
     return np.append(origin, slopes)
-
-
-def _contents(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
-    """What a value is made of, with no addresses or line numbers, which differ between runs."""
-    if isinstance(value, str | bytes | int | float | np.generic | types.NoneType):
-        yield repr(value)
-    elif isinstance(value, types.ModuleType | type):
-        yield value.__name__
-    elif hasattr(value, "__array__"):
-        array = np.asarray(value)
-        yield repr(array.tolist()) if array.dtype == object else array.copy()
-    elif isinstance(value, set | frozenset):
-        yield sorted(map(repr, value))
-    elif id(value) not in seen:
-        seen[id(value)] = value  # kept, so that nothing else gets its id
-        yield getattr(value, "__qualname__", type(value).__qualname__)
-        for part in _parts(value):
-            yield from _contents(part, seen)
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, dict | list | tuple):
-        return [*value.keys(), *value.values()] if isinstance(value, dict) else list(value)
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, types.FunctionType):
-        if value.__code__.co_filename.startswith(_LIBRARIES):
-            return []
-        closed = [cell.cell_contents for cell in value.__closure__ or ()]
-        named = [value.__globals__.get(name) for name in _names(value.__code__)]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, closed, named]
-    if type(value).__module__.partition(".")[0] in sys.stdlib_module_names - {"types"}:
-        return []  # a logger or a file, say, whose state is no setting
-    methods = [part for part in vars(type(value)).values() if isinstance(part, types.FunctionType)]
-    if hasattr(value, "get_params"):  # without whatever it was last fitted to
-        return [value.get_params(deep=False), methods]
-    return [getattr(value, "__dict__", None), methods]
-
-
-def _names(code: types.CodeType) -> list[str]:
-    inner = [part for part in code.co_consts if isinstance(part, types.CodeType)]
-    return [*code.co_names, *(name for part in inner for name in _names(part))]

@@ -14,11 +14,10 @@ from jaxridge.bases.glm.distributions import NORMAL
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, succeeded
 from jaxridge.engine.derivatives import guarded
-from jaxridge.engine.identity import digest, structure
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.sharding import in_mesh_of
 from jaxridge.engine.tracing import Traced
-from jaxridge.estimators.catalogue import Estimators, OneEstimator, resolve
+from jaxridge.estimators.catalogue import Estimators, resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.pinning import PinnedRule, pin
 from jaxridge.estimators.shrink import Solution, shrink, unshrunk
@@ -156,14 +155,6 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
         return first, first if direct is None or n <= p else place(direct)
 
     return Plan(groups, Layout(*zip(*map(places, resolve(estimators)), strict=True)))
-
-
-def fingerprint(estimator: OneEstimator, n: int, p: int, distribution: str = NORMAL) -> str:
-    """A digest that changes when the estimator's results on (n, p) data could."""
-    X, y = (jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in ((n, p), (n,)))
-    plan = make_plan(estimator, Rows(X, y), Options(distribution=distribution))
-    numbers, tree = jax.tree.flatten(plan.groups)
-    return digest([*structure(tree), *numbers])
 
 
 def _sameness(base: Base) -> Any:

@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import pickle
 import platform
 import tempfile
+import threading
 import zlib
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,13 @@ import jaxlib
 import numpy as np
 import platformdirs
 
-from jaxridge.engine.identity import digest, structure
+from jaxridge.engine.identity import digest, is_seen, sha256, source
 from jaxridge.engine.platform import PLAIN
 from jaxridge.engine.unstable import executables
 
 MOST_BYTES = 500 * 2**20
-_CHECK_BYTES = hashlib.sha256().digest_size
+_CHECK_BYTES = len(sha256(b""))
+_thread = threading.local()
 
 
 def folder() -> Path | None:
@@ -29,7 +30,8 @@ def folder() -> Path | None:
     chosen = os.environ.get("JAXRIDGE_CACHE")
     if executables is None or chosen is not None and chosen.lower() in ("", "0", "off"):
         return None
-    parent = chosen or os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    shared = os.environ.get("JAX_COMPILATION_CACHE_DIR", "")
+    parent = chosen or ("" if "://" in shared else shared)  # JAX's may be a bucket
     try:
         path = Path(parent or platformdirs.user_cache_dir("jaxridge")).expanduser() / "programs"
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -45,19 +47,18 @@ def name_of(function: Any, tree: Any, shapes: Any, device: Any, options: Any) ->
     """A digest of all that could change a program."""
     settings = {k: v for k, v in jax.config.values.items() if "cache" not in k}
     where = device.id, device.device_kind, device.client.platform_version
-    context = function.__module__, function.__qualname__, shapes, where, options, settings, PLAIN
-    return digest(
-        [_installation(), os.environ.get("XLA_FLAGS", ""), repr(context), *structure(tree)]
-    )
+    context = shapes, where, options, settings, PLAIN, os.environ.get("XLA_FLAGS")
+    return digest([_installation(), function, tree, repr(context)])
 
 
 def load(name: str, device: Any) -> Any:
     """The program, or None if it is absent or damaged. `save` then replaces it."""
+    _thread.borrowed = False
     if (cache := folder()) is None:
         return None
     try:
         stored = (file := cache / f"{name}.program").read_bytes()
-        if stored[:_CHECK_BYTES] != hashlib.sha256(name.encode() + stored[_CHECK_BYTES:]).digest():
+        if stored[:_CHECK_BYTES] != _checksum(name, stored[_CHECK_BYTES:]):
             return None
         file.touch()
         parts = pickle.loads(zlib.decompress(stored[_CHECK_BYTES:]))
@@ -73,13 +74,24 @@ def save(name: str, program: Any) -> Any:
     # A program that calls back into Python cannot be stored, and a disk may be full.
     unsaved = OSError, ValueError, TypeError, NotImplementedError, pickle.PicklingError
     with contextlib.suppress(*unsaved, AttributeError, jax.errors.JaxRuntimeError):
-        if (cache := folder()) is not None:
+        if is_seen(name) and not _thread.borrowed and (cache := folder()) is not None:
             packed = zlib.compress(pickle.dumps(executables[0](program)), 1)
             with tempfile.NamedTemporaryFile(dir=cache, suffix=".draft", delete=False) as draft:
-                draft.write(hashlib.sha256(name.encode() + packed).digest() + packed)
+                draft.write(_checksum(name, packed) + packed)
             os.replace(draft.name, cache / f"{name}.program")
             _prune(cache)
     return program
+
+
+@jax.monitoring.register_event_listener
+def _note_borrowing(event: str, **_: Any) -> None:
+    """A program that came from JAX's own cache runs, but would be saved without its kernels."""
+    if event == "/jax/compilation_cache/cache_hits":
+        _thread.borrowed = True
+
+
+def _checksum(name: str, packed: bytes) -> bytes:
+    return sha256(name.encode() + packed).encode()
 
 
 def _prune(cache: Path) -> None:
@@ -94,6 +106,5 @@ def _prune(cache: Path) -> None:
 @functools.cache
 def _installation() -> str:
     """Our source, JAX's version, and the processor, for which machine code is made."""
-    sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
     processor = platform.machine(), np.show_config(mode="dicts")["SIMD Extensions"], platform.node()
-    return digest([*sources, repr((jax.__version__, jaxlib.__version__, processor))])
+    return digest([source(), repr((jax.__version__, jaxlib.__version__, processor))])

@@ -1,7 +1,6 @@
 """What the user must hear of a sweep, even without looking for it in the tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -13,10 +12,8 @@ from jaxridge.study.presentation.markup import number, settings_text
 from jaxridge.study.results import Study
 
 
-def cautions(study: Study, troubles: Mapping[str, str], damaged: Sequence[Path]) -> Iterator[str]:
+def cautions(study: Study, troubles: Mapping[str, str]) -> Iterator[str]:
     """A sentence for each thing that could mislead."""
-    for file in damaged:
-        yield f"{file} was damaged, so it is set aside, and what was needed of it was run again"
     mse = study.scores()
     for words in (Status.SEPARATED.message, Status.ALL_ZERO.message):
         if names := [name for name, own in troubles.items() if own == words]:

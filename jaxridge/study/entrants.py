@@ -1,55 +1,21 @@
 """Who takes part in a sweep: estimators, external competitors and yardsticks."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
+
 from jaxridge.bases.base import Options
+from jaxridge.engine.identity import digest
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.external import External
-from jaxridge.estimators.plan import fingerprint
 from jaxridge.running.batch import plan_for
 from jaxridge.study.designs.cell import Cell, label
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.yardsticks import YARDSTICKS, ZERO
 
 MAX_ESTIMATORS = 1000
-
-
-class Tuned:
-    """A function from a cell to its estimator, called once for the levels that it reads."""
-
-    def __init__(self, function: Callable[[Cell], Any]) -> None:
-        self.function = function
-        self._read: list[str] = []
-        self._made: dict[tuple[Any, ...], Any] = {}
-
-    def __call__(self, cell: Cell) -> Any:
-        """The cell's estimator: one object for all the cells that agree in those levels."""
-        if self._key(cell) not in self._made:
-            words = f"{label(self.function)!r}, taken for a function from a cell to an estimator,"
-            with blaming(f"{words} as it is no Estimator(name, k=rule) or External(name, f),"):
-                made = self.function(_Watched(cell, self._read))  # type: ignore[arg-type]
-                made = _estimator(made)
-            self._made[self._key(cell)] = made
-        return self._made[self._key(cell)]
-
-    def _key(self, cell: Cell) -> tuple[Any, ...]:
-        return tuple(getattr(cell, name) for name in self._read)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Watched:
-    """A cell that notes which of its levels are read."""
-
-    _cell: Cell
-    _read: list[str]
-
-    def __getattr__(self, name: str) -> Any:
-        level = getattr(self._cell, name)
-        if name not in self._read:
-            self._read.append(name)
-        return level
 
 
 def entrants(estimators: Any) -> tuple[Any, ...]:
@@ -66,7 +32,8 @@ class Field:
     """The entrants of one sweep as they stand in each cell."""
 
     def __init__(self, estimators: Any, first: Cell) -> None:
-        self._entrants = [e if hasattr(e, "name") else Tuned(e) for e in entrants(estimators)]
+        self._entrants = entrants(estimators)
+        self._in = functools.cache(self._make)
         self._fingerprints: dict[Any, str] = {}
         self.names = tuple(entrant.name for entrant in self._in(first))
         _check_names(list(self.names))
@@ -82,15 +49,14 @@ class Field:
 
     def fingerprint(self, entrant: Any, cell: Cell) -> str:
         """A digest that changes when the entrant's results in the cell could."""
-        kind = cell.n, cell.columns, cell.distribution
-        key = id(entrant), None if isinstance(entrant, External) else kind
+        key = id(entrant), cell.n, cell.columns, options(cell)
         if key not in self._fingerprints:
             with blaming(f"the estimator {entrant.name!r}"):
                 self._fingerprints[key] = _fingerprint(entrant, cell)
         return self._fingerprints[key]
 
-    def _in(self, cell: Cell) -> list[Any]:
-        return [e(cell) if isinstance(e, Tuned) else e for e in self._entrants]
+    def _make(self, cell: Cell) -> list[Any]:
+        return [e if hasattr(e, "name") else _tuned(e, cell) for e in self._entrants]
 
 
 def options(cell: Cell) -> Options:
@@ -117,10 +83,16 @@ def is_yardstick(name: str) -> bool:
 
 def _fingerprint(entrant: Any, cell: Cell) -> str:
     if isinstance(entrant, External):
-        return entrant.fingerprint()
+        return entrant.fingerprint(cell.n, cell.p, cell.is_normal)
     if is_yardstick(entrant.name) or refusal(entrant, cell):
         return entrant.name
-    return fingerprint(entrant, cell.n, cell.p, cell.distribution)
+    return digest(jax.tree.flatten(plan_for(entrant, cell.n, cell.columns, options(cell))))
+
+
+def _tuned(function: Callable[[Cell], Any], cell: Cell) -> Any:
+    words = f"{label(function)!r}, taken for a function from a cell to an estimator,"
+    with blaming(f"{words} as it is no Estimator(name, k=rule) or External(name, f),"):
+        return _estimator(function(cell))
 
 
 def _entrant(given: Any) -> Any:

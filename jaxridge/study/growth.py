@@ -4,8 +4,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jaxridge.engine.identity import is_seen
 from jaxridge.study.designs import own
-from jaxridge.study.designs.cell import Cell, SavedFunction
+from jaxridge.study.designs.cell import Cell, SavedFunction, label
 from jaxridge.study.entrants import Field
 from jaxridge.study.measuring import meter
 from jaxridge.study.measuring.measures import Measure
@@ -25,25 +26,42 @@ class Growth:
         self._measured: dict[Any, str] = {}
         self.whole = folder.manifest_with(asked)
         self.damaged = folder.pass_over_damage(self.whole.design.cells)
+        self.unseen: set[str] = set()  # what may have changed, for all we can tell
+        doubtful = []
         for cell in self.whole.design.cells:
-            if changed := next(self._changes(cell), None):
-                raise ValueError(
-                    f"{folder.path} holds results of {changed}; give it another name, or choose "
-                    "another folder"
-                )
+            for piece in folder.pieces(cell)[:]:
+                if doubts := self._doubts(cell, piece):
+                    self.unseen |= doubts
+                    folder.pieces(cell).remove(piece)
+                    doubtful.append(piece.path)
         for cell in asked.design.cells:
             self._fingerprints(cell, field.names)
         folder.write_manifest(self.whole)
-        folder.set_aside(self.damaged)
+        folder.set_aside(self.damaged, ".damaged")
+        folder.set_aside(doubtful, ".replaced")
 
-    def missing(self, cell: Cell) -> dict[int, list[str]]:
-        """The estimators that lack replications, by the first that they lack."""
-        saved, found = self.folder.pieces(cell), dict[int, list[str]]()
-        for name in self._field.names:
-            chain = pieces.chain(saved, name, set(self._sources), cell.replications)
-            if pieces.reach(chain) < cell.replications:
-                found.setdefault(pieces.reach(chain), []).append(name)
-        return found
+    def cautions(self) -> Iterator[str]:
+        """A sentence for each reason why saved work was done again."""
+        for file in self.damaged:
+            yield f"{file} was damaged, so it is set aside, and what was needed of it was run again"
+        for name in sorted(self.unseen):
+            yield (
+                f"the saved results of {name!r} are set aside and what was needed was run again, "
+                "as there is no telling whether it has changed: it is random without a seed, keeps "
+                "a state, calls back into Python, or holds something such as a lock or an open file"
+            )
+
+    def missing(self, cell: Cell) -> list[tuple[int, list[str]]]:
+        """Groups of estimators that lack replications, each after the first that they lack.
+
+        One that will have to run again goes alone, so that no other's work is lost with its own.
+        """
+        saved, found = self.folder.pieces(cell), dict[tuple[int, str], list[str]]()
+        for name, digest in self._fingerprints(cell, self._field.names)["estimators"].items():
+            start = pieces.reach(pieces.chain(saved, name, set(self._sources), cell.replications))
+            if start < cell.replications:
+                found.setdefault((start, "" if is_seen(digest) else name), []).append(name)
+        return [(start, names) for (start, _), names in found.items()]
 
     def save(self, cell: Cell, piece: Piece) -> None:
         """Add a piece to the folder."""
@@ -70,17 +88,27 @@ class Growth:
             self._measured[key] = meter.fingerprint(measure, cell)
         return self._measured[key]
 
-    def _changes(self, cell: Cell) -> Iterator[str]:
-        """Whatever computes something else now than when a piece of this cell was saved."""
-        function = cell.generator or cell.errors
-        for piece in self.folder.pieces(cell):
-            lineup = self._field.lineup(cell)
-            for name in piece.estimators.keys() & lineup.keys():
-                if piece.estimators[name] != self._field.fingerprint(lineup[name], cell):
-                    yield f"a rule that has since changed ({name})"
-            for name in piece.measures.keys() & self._sources.keys():
-                if piece.measures[name] != self._measure(self._sources[name], cell):
-                    yield f"a measure that has since changed ({name})"
-            if not isinstance(function, SavedFunction) and piece.data != self._data(cell):
-                kind = "a generator" if cell.generator else "an error law"
-                yield f"{kind} that has since changed"
+    def _doubts(self, cell: Cell, piece: pieces.Saved) -> set[str]:
+        """What the piece rests on that could not be seen through. What has changed is refused."""
+        lineup, doubts = self._field.lineup(cell), set()
+        parts = [
+            ("a rule", name, then, self._field.fingerprint(lineup[name], cell))
+            for name, then in piece.estimators.items()
+            if name in lineup
+        ] + [
+            ("a measure", name, then, self._measure(self._sources[name], cell))
+            for name, then in piece.measures.items()
+            if name in self._sources
+        ]
+        if not isinstance(function := cell.generator or cell.errors, SavedFunction):
+            kind = "a generator" if cell.generator else "an error law"
+            parts.append((kind, str(label(function)), piece.data, self._data(cell)))
+        for kind, name, then, now in parts:
+            if not is_seen(then):
+                doubts.add(name)
+            elif then != now:
+                raise ValueError(
+                    f"{self.folder.path} holds results of {kind} that has since changed ({name}); "
+                    "give it another name, or choose another folder"
+                )
+        return doubts

@@ -75,7 +75,7 @@ def sweep(
             needs = [
                 Need(cell, task_for(cell, names), start)
                 for cell in design.cells
-                for start, names in growth.missing(cell).items()
+                for start, names in growth.missing(cell)
             ]
         troubles: dict[str, str] = {}
         results = stack.enter_context(contextlib.closing(_results(needs, client, troubles)))
@@ -86,7 +86,7 @@ def sweep(
         if growth and growth.whole.keep:
             _write_records(growth.folder, growth.whole)
     study = Study(design, field.names, measures, done)
-    for words in cautions(study, troubles, growth.damaged if growth else ()):
+    for words in [*(growth.cautions() if growth else ()), *cautions(study, troubles)]:
         warnings.warn(words, stacklevel=2)
     return study
 

@@ -15,7 +15,7 @@ from jaxridge.bases.status import Status
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.estimators.paper import RME
-from jaxridge.estimators.plan import Plan, fingerprint, make_plan
+from jaxridge.estimators.plan import Plan, make_plan
 from jaxridge.estimators.shrink import Solution
 from jaxridge.running.batch import plan_for
 from jaxridge.study.designs.cell import Cell
@@ -153,7 +153,7 @@ def _plan(estimators: Sequence[Estimator], cell: Cell) -> Plan:
     except Exception:
         for estimator in estimators:  # find whose rule it was
             with blaming(f"the estimator {estimator.name!r}"):
-                fingerprint(estimator, cell.n, cell.p, cell.distribution)
+                plan_for(estimator, cell.n, cell.columns, options(cell))
         raise
 
 

@@ -56,21 +56,42 @@ def test_compare_takes_competitors():
     assert table.failed_folds["broken"] == 4 and warned[0].filename == __file__
 
 
-def test_the_work_goes_to_other_processes_unless_it_cannot_travel():
-    def process(function):
-        return External("pid", function).fit_each([(X, Y)], False).coef[0, 1]
+def test_the_work_goes_to_other_processes_unless_it_cannot_travel(tmp_path):
+    def processes(wrap):
+        def note(X, y):
+            with file.open("a") as lines:
+                print(os.getpid(), file=lines)
+            return np.zeros(4)
+
+        (file := tmp_path / "processes").write_text("")
+        External("note", wrap(note)).fit_each([(X, Y)], False)
+        return set(map(int, file.read_text().split()))
 
     lock = threading.Lock()
-    assert process(lambda X, y: np.full(4, os.getpid() + lock.locked())) == os.getpid()
-    assert process(lambda X, y: np.full(4, os.getpid())) != os.getpid() or os.cpu_count() == 1
+    assert processes(lambda f: lambda X, y: f(X, y) + lock.locked()) == {os.getpid()}
+    assert processes(lambda f: f) != {os.getpid()} or os.cpu_count() == 1
 
 
-def test_a_fingerprint_follows_the_code_and_what_it_refers_to():
-    def ridge(penalty):
-        return External("r", lambda X, y: np.linalg.solve(X.T @ X + penalty, X.T @ y)).fingerprint()
+def test_workers_do_not_go_by_what_they_remember(monkeypatch):
+    external = External("e", lambda X, y: np.full(4, float(os.environ.get("SLOPE", 0))))
+    for slope in (1, 2):
+        monkeypatch.setenv("SLOPE", str(slope))
+        assert (external.fit_each([(X, Y)] * 5, False).coef[:, 1:] == slope).all()
 
-    assert ridge(np.eye(4)) == ridge(np.eye(4)) != ridge(2 * np.eye(4))
+
+def test_a_regressor_is_known_by_its_settings():
     regressors = Ridge(1.0), Ridge(1.0).fit(X, Y), Ridge(2.0)
-    unfitted, fitted, other = (External("r", each).fingerprint() for each in regressors)
+    pipelines = (make_pipeline(StandardScaler(), each) for each in regressors)
+    unfitted, fitted, other = (External("r", each).fingerprint(20, 4) for each in pipelines)
     assert unfitted == fitted != other
-    assert len({External("f", f).fingerprint() for f in (lambda X, y: y, lambda X, y: -y)}) == 2
+
+
+def test_each_cell_has_its_own_settings(design):
+    def ridge(X, y, k):
+        return np.linalg.solve(X.T @ X + k * np.eye(4), X.T @ y)
+
+    two = dataclasses.replace(design, rho=0.5, outliers=0)
+    study = sweep(two, lambda cell: External("e", lambda X, y: ridge(X, y, cell.sigma**2)))
+    for cell, mse in zip(study.cells, study.table.mse, strict=True):
+        X, y, beta = simulate(cell)
+        assert mse == pytest.approx(np.sum((ridge(X[0], y.T, cell.sigma**2).T - beta) ** 2) / 400)

@@ -186,15 +186,11 @@ def test_an_intercept_is_fitted_and_rules_can_see_unit_columns(design):
 
 
 def test_a_tuning_constant_and_the_seed_are_factors(design):
-    made = []
-
     def tuned(cell):
-        made.append(cell.k)
-        return Estimator("ridge", k=cell.k, base=LeastSquares())
+        return Estimator("ridge", k=lambda c: cell.k, base=LeastSquares())  # read only later
 
     design = dataclasses.replace(design, outliers=0, seed=[0, 1], factors={"k": [1.0, 50.0]})
     study = sweep(design, tuned)
-    assert made == [1.0, 50.0]
     for cell, mse in zip(study.cells, study.table.mse, strict=True):
         X, y, beta = simulate(cell)
         assert mse == pytest.approx(np.sum((ridge_coef(X, y, cell.k) - beta) ** 2) / 400)

@@ -1,7 +1,6 @@
 """One cell of a design: a single level of every factor."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxridge.bases.glm.distributions import NORMAL
+from jaxridge.engine.identity import INCIDENTAL, sha256
 
 Label = int | float | bool | str | None
 
@@ -27,7 +27,7 @@ class OwnPredictors:
             raise ValueError("predictors hold NaN or infinity")
         self.values.flags.writeable = False
         contents = repr(self.values.shape).encode() + self.values.tobytes()
-        self._digest = hashlib.sha256(contents).hexdigest()
+        self._digest = sha256(contents)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, OwnPredictors) and self._digest == other._digest
@@ -72,7 +72,7 @@ class Cell:
     predictors: str | OwnPredictors
     redraw: bool
     generator: Callable[..., Any] | None
-    replications: int
+    replications: int = dataclasses.field(metadata=INCIDENTAL)  # so that a study can grow
     seed: int
     placement: str = "last"
     intercept: float | None = None

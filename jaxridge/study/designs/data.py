@@ -144,7 +144,13 @@ def _model(cell: Cell) -> Model:
 def _generated(cell: Cell, stream: Stream, span: Span) -> Sample:
     # Not under jit: the generator sees plain numbers, and a new cell costs no compile.
     each = keys(cell.seed, stream.value, cell.n, *span)
-    return jax.vmap(functools.partial(own.generate, cell))(each)
+    generate: Any = functools.partial(own.generate, cell)
+    try:  # which makes its linear algebra safe
+        generate = trace(generate, random.key(0))
+    except ValueError as error:  # unless it branches on an array that no key affects
+        if not isinstance(error.__cause__, jax.errors.JAXTypeError):
+            raise
+    return jax.vmap(generate)(each)
 
 
 def _errors(cell: Cell, stream: Stream, span: Span, X: Any) -> Array:

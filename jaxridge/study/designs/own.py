@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.engine.tracing import trace_hash
+from jaxridge.engine.identity import digest, is_seen
+from jaxridge.engine.tracing import trace
 from jaxridge.study.designs.cell import Cell, label
 from jaxridge.study.designs.levels import blaming
 
@@ -50,7 +51,11 @@ def own_errors(cell: Cell, key: Array) -> Array:
 
 def applies_sigma(cell: Cell) -> bool:
     """Whether the cell's own law depends on σ, and so must not be multiplied by it again."""
-    return fingerprint(cell) != fingerprint(dataclasses.replace(cell, sigma=3 * cell.sigma))
+    wider = dataclasses.replace(cell, sigma=3 * cell.sigma)
+    if is_seen(own := fingerprint(cell)):
+        return own != fingerprint(wider)
+    key = jax.random.key(0)
+    return bool(jnp.any(own_errors(cell, key) != own_errors(wider, key)))
 
 
 def fingerprint(cell: Cell) -> str:
@@ -58,7 +63,7 @@ def fingerprint(cell: Cell) -> str:
     if not _has_function(cell):
         return ""
     with blaming(_whose(cell)):
-        return trace_hash(functools.partial(_run, cell), jax.random.key(0))
+        return digest(trace(functools.partial(_run, cell), jax.random.key(0)))
 
 
 def check_randomness(cells: Iterable[Cell]) -> None:

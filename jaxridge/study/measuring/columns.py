@@ -36,7 +36,7 @@ def of_table(cells: Sequence[Summary]) -> dict[str, np.ndarray]:
         return np.array([getattr(cell.figures[measure], part) for cell in cells])
 
     mse, count = stacked("mse", "value"), stacked("mse", "count")
-    bias2 = np.array([np.sum(cell.totals.error**2, axis=1) for cell in cells]) / count**2.0
+    bias2 = np.array([np.sum(c.totals.error**2, axis=1) / c.totals.bounded**2.0 for c in cells])
     found = {
         "mse": mse,
         "mcse": stacked("mse", "mcse"),

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxridge.bases.status import has_estimate, is_unbounded, succeeded
+from jaxridge.engine.identity import digest
 from jaxridge.engine.linalg import stored
-from jaxridge.engine.tracing import trace, trace_hash
+from jaxridge.engine.tracing import trace
 from jaxridge.estimators.shrink import Solution
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.levels import blaming
@@ -52,7 +53,7 @@ def fingerprint(measure: Measure, cell: Cell) -> str:
     """A digest of what the measure computes in cells like this one."""
     if measure in BUILT_IN.values():
         return measure.source
-    return trace_hash(functools.partial(_evaluate, measure, set()), field_shapes(cell))
+    return digest(meter(measure, cell))
 
 
 def _meter(measure: Measure, tree: Any, *leaves: Any) -> Meter:
@@ -111,11 +112,12 @@ def measure_fits(
 
     counted = (jnp.arange(len(beta)) < wanted)[:, None]
     error = jnp.where(estimated[..., None], own["coef"] - beta[:, None], jnp.nan)
-    bounded = (counted & ~is_unbounded(own["status"]))[..., None]  # these stand for all
+    bounded = counted & ~is_unbounded(own["status"])
     totals = Totals(
         failures=jnp.sum(counted & ~succeeded(own["status"]), axis=0),
-        error=jnp.sum(jnp.where(bounded, error, 0), 0) * (wanted / jnp.maximum(bounded.sum(0), 1)),
+        error=jnp.sum(jnp.where(bounded[..., None], error, 0), axis=0),
         signal=jnp.full(estimated.shape[1], jnp.sum(jnp.where(counted, beta**2, 0))),
+        bounded=jnp.sum(bounded, axis=0),
     )
     # With the status, there is something to map over whatever else a measure reads.
     return [apply(_ignoring_extras(f, r), {"status": None, **r}) for f, r in meters], totals

@@ -19,8 +19,9 @@ class Totals(NamedTuple):
     """Sums over replications, for each of E estimators."""
 
     failures: Any  # (E,)
-    error: Any  # (E, p) β̂ − β
+    error: Any  # (E, p) β̂ − β, where the estimate is not infinite
     signal: Any  # (E,) ‖β‖², the loss of guessing zero
+    bounded: Any  # (E,) how many replications `error` sums
 
 
 class Piece(NamedTuple):
@@ -223,7 +224,7 @@ class Tallies:
     def __init__(self, measures: Sequence[Measure], keep: bool, skips_nan: bool = False) -> None:
         self._tallies = {measure: tally_for(measure, skips_nan) for measure in measures}
         self._kept: list[Mapping[str, np.ndarray]] | None = [] if keep else None
-        self._totals: Any = (0, 0, 0)
+        self._totals: Any = Totals(0, 0, 0, 0)
 
     def add(self, piece: Piece) -> None:
         """Take in the next piece."""

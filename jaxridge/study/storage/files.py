@@ -14,6 +14,7 @@ from typing import BinaryIO
 import filelock
 import jax
 
+from jaxridge.engine.identity import source
 from jaxridge.running.workers import devices
 
 MANIFEST = "study.json"
@@ -31,7 +32,11 @@ class DamagedError(ValueError):
 @functools.cache
 def versions() -> dict[str, str]:
     """The versions that the numbers depend on: JAX does not promise the same draws in another."""
-    return {"jaxridge": metadata.version("jaxridge"), "jax": jax.__version__}
+    return {
+        "jaxridge": metadata.version("jaxridge"),
+        "source": source()[:12],
+        "jax": jax.__version__,
+    }
 
 
 def device_name() -> str:

@@ -126,10 +126,10 @@ class Folder:
                     damaged.append(file)
         return damaged
 
-    def set_aside(self, damaged: Sequence[Path]) -> None:
-        """Rename damaged files, so that they are no part of the study."""
-        for file in damaged:
-            file.replace(file.with_suffix(".damaged"))
+    def set_aside(self, unwanted: Sequence[Path], suffix: str) -> None:
+        """Rename files, so that they are no part of the study."""
+        for file in unwanted:
+            file.replace(file.with_suffix(suffix))
 
     def add(self, cell: Cell, piece: Any, fingerprints: dict[str, Any]) -> None:
         """Save a piece of a cell."""

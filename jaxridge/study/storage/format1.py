@@ -54,7 +54,8 @@ def _summary(saved: dict[str, Any], cell: Cell, size: int) -> Summary:
         "mse": _figure(count, loss, sums["loss_products"]),
         "prediction": _figure(count, sums["prediction"], apart),
     }
-    return Summary(figures, Totals(sums["failures"], sums["error"], np.full(size, sums["signal"])))
+    signal, bounded = np.full(size, sums["signal"]), np.full(size, count)
+    return Summary(figures, Totals(sums["failures"], sums["error"], signal, bounded))
 
 
 def _figure(count: int, total: np.ndarray, products: np.ndarray) -> Figure:

@@ -5,7 +5,6 @@ without fitting those again.
 """
 
 import dataclasses
-import hashlib
 import itertools
 import json
 import zipfile
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxridge.engine.identity import sha256
 from jaxridge.study.designs.cell import Cell, label
 from jaxridge.study.measuring.measures import Measure
 from jaxridge.study.measuring.summaries import Figure, Piece, Summary, Totals, tally_for
@@ -33,14 +33,16 @@ class Saved(NamedTuple):
     measures: dict[str, str]
     data: str  # the fingerprint of the cell's own generator or error law
 
-    def arrays(self, *names: str) -> list[np.ndarray]:
-        """Some of the arrays in the file."""
-        with reading(self.path), np.load(self.path) as file:
-            return [file[name] for name in names]
-
     def values(self, source: str) -> np.ndarray:
         """One measure's values: (estimators, replications)."""
-        return self.arrays(f"values{list(self.measures).index(source)}")[0]
+        with reading(self.path), np.load(self.path) as file:
+            return file[f"values{list(self.measures).index(source)}"]
+
+    def totals(self) -> Totals:
+        """Its sums. Where `bounded` is not given, `error` stands for all the replications."""
+        with reading(self.path), np.load(self.path) as file:
+            bounded = file.get("bounded", np.full(len(self.estimators), self.stop - self.start))
+            return Totals(file["failures"], file["error"], file["signal"], bounded)
 
 
 def cell_key(cell: Cell) -> str:
@@ -136,14 +138,15 @@ def _side_by_side(chains: dict[str, list[Saved]], source: str) -> Iterator[tuple
 
 
 def _totals(chains: Sequence[list[Saved]], names: Sequence[str], p: int) -> Totals:
-    totals = Totals(np.zeros(len(names), int), np.zeros((len(names), p)), np.zeros(len(names)))
+    size = len(names)
+    totals = Totals(np.zeros(size, int), np.zeros((size, p)), np.zeros(size), np.zeros(size, int))
     users: dict[Path, tuple[Saved, list[int]]] = {}
     for row, own in enumerate(chains):
         for piece in own:
             users.setdefault(piece.path, (piece, []))[1].append(row)
     for piece, rows in users.values():
         places = [list(piece.estimators).index(names[row]) for row in rows]
-        for whole, part in zip(totals, piece.arrays(*Totals._fields), strict=True):
+        for whole, part in zip(totals, piece.totals(), strict=True):
             whole[rows] += part[places]
     return totals
 
@@ -167,4 +170,4 @@ def _name(key: str, header: dict[str, Any]) -> str:
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    return sha256(json.dumps(value).encode())
