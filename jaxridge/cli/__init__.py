@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from jaxridge.cli import fit, study
+from jaxridge.cli import check, fit, study
 
 _UsageError: Any = typer.BadParameter.__base__  # typer has no name for it that all versions share
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit.fit, study.reproduce, study.sweep, study.estimators):
+for command in (fit.fit, study.reproduce, study.sweep, study.estimators, check.check):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """Many data sets at once, from and to NumPy, in float64, on every core or device."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -180,20 +181,38 @@ def _run_repeated(
         )
     for total in np.unique(totals):
         alike = np.flatnonzero(totals == total)[:, None]
-        rows = np.array([np.repeat(np.arange(n), counts[i]) for i in alike[:, 0]])
+        rows = np.array([np.repeat(np.arange(n), counts[i]) for i in alike[:, 0]], int)
         offset = (
             None
             if batch.offset is None
             else np.broadcast_to(batch.offset, counts.shape)[alike, rows]
         )
         repeated = Rows(X[alike, rows], batch.y[alike, rows], None, offset)
-        solution, fit = run(estimators, repeated, options, details)
+        solution, fit = (run if total > p else _run_short)(estimators, repeated, options, details)
         last_copy = np.maximum(counts[alike[:, 0]].cumsum(axis=1) - 1, 0)
         for name in fit.keys() & _BY_ROW:
             fit[name] = np.take_along_axis(fit[name], last_copy, 1) * (counts[alike[:, 0]] > 0)
         parts.append((solution, fit))
     order = np.argsort(np.argsort(totals, kind="stable"))
     return jax.tree.map(lambda *fields: np.concatenate(fields)[order], *parts)
+
+
+def _run_short(
+    estimators: Estimators, batch: Rows, options: Options, details: tuple[str, ...]
+) -> Found:
+    """For no more rows than columns. An estimator that refuses so few gives `TOO_FEW_ROWS`."""
+    members, n, p = batch.X.shape
+
+    def alone(estimator: OneEstimator) -> Found:
+        with contextlib.suppress(ValueError):  # any other fault showed when all rows were planned
+            if n:
+                return run(estimator, batch, options, details)
+        nothing = np.zeros((members, p + 1))
+        no_rows = Rows(np.zeros((1, p + 1, p)), nothing, nothing[:1])
+        return run("OLS", no_rows, options, details)
+
+    solutions, fits = zip(*map(alone, resolve(estimators)), strict=True)
+    return jax.tree.map(lambda *fields: np.concatenate(fields, axis=1), *solutions), fits[0]
 
 
 def _as_batch(

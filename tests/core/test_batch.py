@@ -8,7 +8,16 @@ import pytest
 from examples import D_COEF, LINE, D, collinear, plain_irls, responses, x
 from numpy.testing import assert_allclose
 
-from jaxridge import PAPER_ESTIMATORS, Status, m_estimate, solve, solve_batch
+from jaxridge import (
+    PAPER_ESTIMATORS,
+    Estimator,
+    LeastSquares,
+    Status,
+    explain_batch,
+    m_estimate,
+    solve,
+    solve_batch,
+)
 
 SOME = ("OLS", "M", "TRME2")
 
@@ -102,6 +111,15 @@ def test_a_bad_member_stays_alone_and_the_flag_is_left_off():
     assert found.coef.dtype == np.float64
     assert_allclose(found.coef[0], D_COEF, atol=1e-8)
     assert not jax.config.jax_enable_x64
+
+
+def test_a_member_that_is_too_short_for_a_rule_that_reads_rows_stays_alone():
+    rule = Estimator("mine", lambda c: c.residuals(np.ones(2)).var(), base=LeastSquares())
+    weights = x < np.array([[99], [x[2]], [-99], [99]])
+    solution, fit = explain_batch(LINE, [D] * 4, rule, weights=weights)
+    assert solution.status.tolist() == [Status.OK, *[Status.TOO_FEW_ROWS] * 2, Status.OK]
+    assert np.isnan(solution.coef[1:3]).all() and fit.weights.shape == weights.shape
+    assert_allclose(solution.coef[[0, 3]], solve_batch(LINE, [D] * 2, rule).coef)
 
 
 def test_shapes():

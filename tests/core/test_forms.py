@@ -1,0 +1,156 @@
+"""The engine's forms for a CPU and for a GPU against the plain one, and which form gets compiled.
+
+`JAXRIDGE_CONFORMANCE=full` crosses every base with every kind of distribution, as CI does.
+"""
+
+import itertools
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import jaxridge as jr
+from jaxridge.cli import app
+from jaxridge.engine import batching, decompositions, fixed_point, folds, kernels, unstable
+from jaxridge.engine.median import middle_sizes
+from jaxridge.engine.platform import by_platform, current_form, on_gpu, using_form
+from jaxridge.running import check, programs
+from jaxridge.running.check import TOLERANCE, Case, difference
+
+pytestmark = [
+    pytest.mark.usefixtures("x64"),
+    pytest.mark.skipif(unstable.PLAIN, reason="about the tuned forms"),
+]
+
+KINDS = {"binomial": "binary", "poisson": "counts", "gamma": "positive"}
+OTHERS = {"negative_binomial": "counts"}
+BASES = "HKB", "M", "penalised", "adaptive"
+CROSS = [
+    *((base, "normal", "real") for base in (*BASES, "MM")),
+    *((base, *kind) for base in BASES for kind in KINDS.items()),
+    *(("M", *other) for other in OTHERS.items()),
+]
+# Three layouts against four bases, so that each base and each distribution meets several.
+LAYOUTS = ("each", "ragged"), ("shared", "fractional"), ("shared", "ragged")
+CASES = [Case(*one, *layout) for one, layout in zip(CROSS, itertools.cycle(LAYOUTS))]
+if os.environ.get("JAXRIDGE_CONFORMANCE") != "full":
+    CASES = [Case("M", designs="each", weights="ragged")]
+MEMBERS, STEP = 48, 1e-5
+
+
+def slopes_in_gpu_forms(case, X, Y, weights, change):
+    """The solutions, and the derivative of each one's last coefficient along `change` of its X."""
+
+    def fit(along, X, y, weights, change):
+        how = {"weights": weights, "unpenalized": 1, "distribution": case.distribution}
+        solution = jr.solve(X + along * change, y, case.estimator, **how)
+        return solution.coef[-1], solution
+
+    axis = 0 if X.ndim == 3 else None
+    each = jax.vmap(jax.grad(fit, has_aux=True), (None, axis, 0, 0, axis))
+    with using_form("gpu"):
+        lowered = jax.jit(each).lower(0.0, X, Y, weights, change)
+    return jax.device_get(lowered.compile(programs.QUICK_COMPILE)(0.0, X, Y, weights, change))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case[:2] + case[3:])))
+def test_both_forms_give_the_plain_ones_fits_and_slopes(case, monkeypatch):
+    X, Y, weights = case.data(MEMBERS)
+    change = np.random.default_rng(1).normal(size=X.shape) * [0, 1, 1]
+    with jax.default_device("cpu"):
+        on_a_cpu = case.fit(X, Y, weights)
+        monkeypatch.setattr(programs, "CPU_COMPILE", programs.QUICK_COMPILE)
+        with using_form("plain"):
+            plain, up, down = (case.fit(X + by * change, Y, weights) for by in (0, STEP, -STEP))
+        answers = set()
+        for module in (batching, kernels):
+            monkeypatch.setattr(module, "on_gpu", lambda: answers.add(on_gpu()) or on_gpu())
+        monkeypatch.setattr(folds, "_fold", None)
+        slopes, on_a_gpu = slopes_in_gpu_forms(case, X, Y, weights, change)
+    assert answers == {True}
+    assert difference(on_a_cpu, plain) <= TOLERANCE and difference(on_a_gpu, plain) <= TOLERANCE
+    expected = (up.coef - down.coef)[:, -1] / (2 * STEP)
+    close = np.isclose(slopes, expected, rtol=1e-3, atol=1e-4)[plain.status == jr.Status.OK]
+    assert close.mean() > 0.95  # a step may cross one of the estimator's corners
+
+
+@pytest.mark.parametrize("default, n", [("cpu", 21), ("gpu", 23)])
+def test_the_form_follows_the_platform_that_is_compiled_for(default, n, monkeypatch):
+    def operations(platform, form=None):
+        with using_form(form):
+            text = fit.trace(*shapes).lower(lowering_platforms=(platform,)).as_text()
+        return [text.count(name) for name in ("stablehlo.while", "lapack_", "cusolver_")]
+
+    monkeypatch.setattr(jax, "default_backend", lambda: default)
+    fit = jax.jit(jax.vmap(lambda X, y: jr.solve(X, y, "M").coef))
+    shapes = [jax.ShapeDtypeStruct(shape, float) for shape in ((50, n, 2), (50, n))]
+    platform, form = ("cuda", "gpu") if default == "cpu" else ("cpu", "cpu")
+    assert operations(platform) == operations(platform, form) != operations(platform, default)
+
+
+@pytest.mark.skipif(unstable.call_at_lowering is None, reason="public JAX traces both forms")
+def test_the_other_form_is_traced_only_if_it_is_needed():
+    traced = []
+    which = by_platform(lambda x: traced.append(current_form()) or x * (1 + on_gpu()))
+    with jax.default_device("cpu"):
+        assert jax.jit(jax.vmap(jax.jit(which)))(np.ones(2)).tolist() == [1, 1]
+        assert traced == ["cpu"]
+        assert jax.grad(which)(1.0) == 1
+        assert jax.jit(lambda y: by_platform(lambda x: x * y * (1 + on_gpu()))(2.0))(3.0) == 6
+
+
+def test_a_gpu_takes_several_steps_between_checks_and_refills_its_lanes(monkeypatch):
+    def prepare(_data, _lanes):
+        return lambda left: (left - 1, left <= 1)
+
+    monkeypatch.setattr(fixed_point, "GPU_WORKING_SET", 1)
+    count_down = jax.vmap(lambda start: fixed_point.iterate(prepare, start, (), 1))
+    starts = np.arange(100.0) % 11 + 1
+    with using_form("gpu"):
+        assert "length=4" in str(jax.make_jaxpr(count_down)(starts))
+        found = jax.jit(count_down)(starts)
+    assert (found.steps == starts).all() and (found.state == 0).all()
+
+
+@pytest.mark.parametrize("n", [9, 2100])
+def test_a_gpus_medians(n):
+    values = np.random.default_rng(0).normal(size=(n, 8)).round(2)
+    with using_form("gpu"):
+        lower, upper = jax.jit(lambda x: middle_sizes(x, None, jnp.ones(8)))(values)
+    assert_allclose((lower + upper) / 2, np.median(abs(values), axis=0))
+
+
+@pytest.mark.parametrize("shape", [(35, 35), (40, 2), (5, 40)])
+def test_a_gpus_large_svds_are_batched_and_accurate(shape):
+    matrices = np.random.default_rng(0).normal(size=(4, *shape))
+    matrices[1] *= np.logspace(-150, -158, shape[1])
+    matrices[2, :, 1], matrices[3, 0, 0] = matrices[2, :, 0], np.nan
+    with using_form("gpu"):
+        lowered = jax.jit(jax.vmap(decompositions.svd)).lower(matrices)
+    assert "lapack" not in lowered.as_text()
+    u, s, vt = jax.device_get(lowered.compile()(matrices))
+    assert np.isnan(s[3]).all()
+    for i, matrix in enumerate(matrices[:3]):
+        rounding = 1e-13 * s[i, 0]
+        assert_allclose(s[i], np.linalg.svd(matrix, compute_uv=False), atol=rounding)
+        assert_allclose(u[i] * s[i] @ vt[i], matrix, atol=rounding)
+    for gram in (*(u[:2].mT @ u[:2]), *(vt[:2] @ vt[:2].mT)):
+        assert_allclose(gram, np.eye(min(shape)), atol=1e-13)
+
+
+def test_check_fails_only_on_a_wrong_answer(monkeypatch):
+    def slightly_wrong(*args):
+        solution = fit(*args)
+        return solution if current_form() else solution._replace(coef=solution.coef + 1e-5)
+
+    fit = Case.fit
+    monkeypatch.setattr(check, "CASES", [Case("OLS")])
+    result = CliRunner().invoke(app, ["check"])
+    assert result.exit_code == 0 and jax.__version__ in result.output
+    monkeypatch.setattr(Case, "fit", slightly_wrong)
+    result = CliRunner().invoke(app, ["check"])
+    assert result.exit_code == 1 and "WRONG" in result.output
