@@ -20,9 +20,13 @@ from .estimators.canonical import Canonical as Canonical
 from .estimators.catalogue import CATALOGUE as CATALOGUE
 from .estimators.comparators import COMPARATORS as COMPARATORS
 from .estimators.estimator import Estimator as Estimator
+from .estimators.estimator import Family as Family
 from .estimators.external import External as External
 from .estimators.families import FAMILIES as FAMILIES
 from .estimators.paper import PAPER_ESTIMATORS as PAPER_ESTIMATORS
+from .estimators.restrictions import pretest as pretest
+from .estimators.restrictions import restricted as restricted
+from .estimators.restrictions import stein as stein
 from .estimators.shrink import Solution as Solution
 from .estimators.solve import explain as explain
 from .estimators.solve import m_estimate as m_estimate

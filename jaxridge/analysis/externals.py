@@ -18,7 +18,7 @@ _CALLER = 6  # frames up to whoever called `compare`
 
 def rivals(given: Any) -> tuple[Estimator | External, ...]:
     """As `resolve`, but competitors may be among them."""
-    several = [given] if isinstance(given, External) or is_single(given) else list(given)
+    several = [given] if is_single(given) else list(given)
     found = (one if isinstance(one, External) else resolve([one])[0] for one in several)
     return tuple(found) or resolve(several)
 
@@ -47,4 +47,4 @@ def fit_external(data: Observations, external: External, training: list[np.ndarr
         warnings.warn(f"a fit of {external.name!r} failed with {trouble}", stacklevel=_CALLER)
     lacking: Any = np.full(len(coef), np.nan)
     status: Any = np.where(np.isnan(coef[:, 0]), Status.NON_FINITE, Status.OK)
-    return Solution(coef, lacking, lacking, lacking, status)  # type: ignore[arg-type]
+    return Solution(coef, lacking, lacking, lacking, status, lacking)  # type: ignore[arg-type]

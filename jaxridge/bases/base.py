@@ -18,6 +18,7 @@ class Options(NamedTuple):
     unpenalized: int = 0
     standardize: bool = False
     distribution: str = NORMAL
+    shows_covariance: bool = False  # to rules, which costs p² numbers for each fit
 
 
 class MFit(NamedTuple):
@@ -50,6 +51,7 @@ class Frame(NamedTuple):
     residuals: Array  # for a robust fit, Huber's pseudo-residuals
     trust: Array  # how much each row's X counts toward the precision
     counts: Array | None
+    covariance: tuple[Array, Array] | None = None  # the fit's, with its dof, if a rule reads it
 
     def without_rows(self) -> "Frame":
         """The part whose shapes do not depend on n."""

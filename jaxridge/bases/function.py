@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,82 +11,119 @@ import numpy as np
 from jax import Array
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of, status_of
+from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
-from jaxridge.engine.basis import weighted_basis
+from jaxridge.engine.basis import Basis, weighted_basis
+from jaxridge.engine.decompositions import triangular_root
 from jaxridge.engine.linalg import dot, root_or_zero
-from jaxridge.engine.pytrees import pytree
+from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.tracing import trace
+
+
+class _Found(NamedTuple):
+    coef: Array
+    errors: Array | None  # a variance, or a covariance
+    unweighted: Any = False  # whether the function could not honour the weights
 
 
 @pytree
 @dataclasses.dataclass(frozen=True)
 class Function(Base):
-    """A JAX function `(X, y) -> coef`, or `-> (coef, variance)`. It may take `weights` too.
+    """A JAX function `(X, y) -> coef`, `-> (coef, variance)` or `-> (coef, covariance)`.
 
-    The variance is by default RSS / (n − p), and the covariance is v (X'X)⁻¹.
+    It may take `weights` and `offset` too. The variance is by default RSS / (n − p), and the
+    covariance v (X'X)⁻¹. Of a covariance that is given, rules see the inverse as X'X, and v = 1.
     """
 
     function: Callable[..., Any]
+    is_linear: bool = dataclasses.field(default=True, metadata=STATIC)
     takes_weights = False
+
+    def under(self, distribution: Distribution) -> Base:
+        """The same function, whose residuals no longer tell its errors."""
+        return dataclasses.replace(self, is_linear=False)
 
     def pinned(self, rows: Rows) -> Base:
         """The function of whole `Rows`, traced."""
-        return _TracedFunction(trace(self._on, rows))
+        traced = trace(self._on, rows._replace(offset=rows.y))
+        return _TracedFunction(traced, self.is_linear, self._takes("offset"))
 
     def require_shape(self, n: int, p: int, options: Options) -> None:
         """The function is the judge of that."""
 
-    def _on(self, rows: Rows) -> tuple[Array, Array | None, Array]:
-        """The coefficients, any variance, and whether the function could not honour the weights."""
-        X, y, counts = rows[:3]
+    def _takes(self, argument: str) -> bool:
+        return argument in inspect.signature(self.function).parameters
+
+    def _on(self, rows: Rows) -> _Found:
+        X, y, counts, offset = rows
         ones = rows.times(jnp.ones_like(y))
-        if "weights" in inspect.signature(self.function).parameters:
-            return *self._call(X, y, weights=ones), jnp.array(False)
-        if counts is None:
-            return *self._call(X, y), jnp.array(False)
+        given = {"weights": ones, "offset": offset}
+        more = {name: values for name, values in given.items() if self._takes(name)}
+        if "weights" in more or counts is None:
+            return self._call(X, y, **more)
+        if more or not self.is_linear:
+            return self._call(X, y, **more)._replace(unweighted=jnp.any(ones != 1))
         # Scaling rows by √w is exact for a fit that sees only X'X and X'y. Such a fit is unmoved
         # when the rows, and one more of zeros, are mixed by a reflection.
         scaled = jnp.column_stack([X, y]) * root_or_zero(ones)[:, None]
-        coef, variance = self._call(scaled[:, :-1], scaled[:, -1])
+        found = self._call(scaled[:, :-1], scaled[:, -1])
         normal = np.random.default_rng(0).normal(size=len(y) + 1).astype(y.dtype)
         longer = jnp.pad(jax.lax.stop_gradient(scaled), ((0, 1), (0, 0)))
         mixed = longer - jnp.outer(normal * 2 / (normal @ normal), dot(normal, longer))
-        gap = jnp.linalg.norm(
-            dot(scaled[:, :-1], self._call(mixed[:, :-1], mixed[:, -1])[0] - coef)
-        )
+        moved = self._call(mixed[:, :-1], mixed[:, -1]).coef - found.coef
+        gap = jnp.linalg.norm(dot(scaled[:, :-1], moved))
         differs = gap > jnp.finfo(y.dtype).eps ** 0.4 * jnp.linalg.norm(scaled[:, -1])
-        return coef, variance, differs & jnp.any(ones != 1)
+        return found._replace(unweighted=differs & jnp.any(ones != 1))
 
-    def _call(self, X: Array, y: Array, **weights: Array) -> tuple[Array, Array | None]:
-        found: Any = self.function(X, y, **weights)
-        coef, variance = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
-        if (
-            isinstance(coef, tuple)
-            or jnp.shape(coef) != X.shape[1:]
-            or any(map(jnp.ndim, jax.tree.leaves(variance)))
-        ):
-            raise ValueError(
-                f"a base function must return coef of shape {X.shape[1:]}, or that and one "
-                f"variance, not {jax.tree.map(jnp.shape, found)}"
+    def _call(self, X: Array, y: Array, **more: Array) -> _Found:
+        found, p = self.function(X, y, **more), X.shape[1]
+        errors: Any
+        coef, errors = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
+        shapes = [(p, p), ()] if self.is_linear else [(p, p)]
+        if isinstance(coef, tuple) or np.shape(coef) != (p,) or np.shape(errors) not in shapes:
+            wanted = (
+                ", or that and one variance or" if self.is_linear else " and, unless y is normal,"
             )
-        return jax.tree.map(lambda x: jnp.asarray(x, y.dtype), (coef, variance))
+            raise ValueError(
+                f"a base function must return coef of shape {(p,)}{wanted} a covariance of shape "
+                f"{(p, p)}, not {jax.tree.map(jnp.shape, found)}"
+            )
+        return _Found(*jax.tree.map(lambda x: jnp.asarray(x, y.dtype), (coef, errors)))
 
 
 @pytree
 @dataclasses.dataclass(frozen=True)
 class _TracedFunction(Base):
-    function: Callable[[Rows], tuple[Array, Array | None, Array]]
+    function: Callable[[Rows], _Found]
+    is_linear: bool = dataclasses.field(metadata=STATIC)
+    takes_offset: bool = dataclasses.field(metadata=STATIC)
     takes_weights = False
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
-        coef, variance, unweighted = self.function(rows)
+        if rows.offset is not None and not self.takes_offset:
+            raise ValueError("there is an offset, so give the base function the argument `offset`")
+        offset = rows.plus_offset(jnp.zeros_like(rows.y))
+        coef, errors, unweighted = self.function(rows._replace(offset=offset))
         basis, dof = weighted_basis(rows.X, rows.counts), rows.n - len(coef)
-        residuals = rows.y - dot(rows.X, coef)
-        if variance is None:
-            variance = rows.sum(residuals**2) / jnp.where(dof > 0, dof, jnp.nan)
+        residuals, ones = rows.y - dot(rows.X, coef), jnp.ones_like(rows.y)
+        variance = rows.sum(residuals**2) / jnp.where(dof > 0, dof, jnp.nan)
         status = status_of(rows, rows.n, False, coef, (Status.UNWEIGHTED, unweighted))
-        weights, covariance = jnp.ones_like(residuals), covariance_of(basis, variance)
-        scale = root_or_zero(variance)
-        fit = MFit(coef, scale, jnp.int32(0), status, variance, weights, covariance, dof)
-        return conclude(rows, options, fit, basis, dot(basis.r, coef), residuals)
+        if errors is None or errors.ndim == 0:
+            variance = variance if errors is None else errors
+            scale, covariance = root_or_zero(variance), covariance_of(basis, variance)
+            fit = MFit(coef, scale, jnp.int32(0), status, variance, ones, covariance, dof)
+            return conclude(rows, options, fit, basis, dot(basis.r, coef), residuals)
+
+        # Factorised from its last corner, the covariance gives an upper triangular R⁻¹.
+        r_inverse, r = (x.T[::-1, ::-1] for x in triangular_root(errors[::-1, ::-1]))
+        own = Basis(dot(rows.X, r_inverse), r, r_inverse)
+        trust = len(coef) / jnp.sum(rows.sum(own.q**2))  # so that the leverages sum to p
+        residuals *= jnp.sqrt(trust) if self.is_linear else jnp.nan
+        scale = root_or_zero(variance) if self.is_linear else ones[0]
+        fit = MFit(coef, scale, jnp.int32(0), status, ones[0], ones, errors, jnp.inf * ones[0])
+        first = options.unpenalized
+        spread = root_or_zero(jnp.sum(basis.r[first:, first:] ** 2, axis=0) / (rows.n - 1))
+        return conclude(
+            rows, options, fit, own, dot(r, coef), residuals, trust * ones, False, spread
+        )

@@ -69,6 +69,34 @@ class Canonical:
         return jnp.sum(r**2, axis=0) * jnp.sum(inverse**2, axis=1)
 
     @property
+    def eigenvectors(self) -> Array:
+        """In columns, so that `eigenvectors @ coef` is the base's estimate of the p coefficients.
+
+        Where rules see the columns z-scored, each row is divided by its column's spread.
+        """
+        sizes = jnp.sqrt(self.eigenvalues)
+        vectors = dot(self.frame.basis.r_inverse[-self.p :, -self.p :], self._rotation) * sizes
+        # Within each tie, a Householder reflection takes the fit to its equal components.
+        fit = dot(self.frame.coordinates[-self.p :], self._rotation) / sizes
+        same = _ties(lax.stop_gradient(sizes))
+        sign = jnp.where(dot(same, fit * self.coef) < 0, -1, 1)
+        normal = fit + sign * self.coef
+        squares = dot(same, normal**2)
+        mirror = 2 * same * jnp.outer(normal, normal) / jnp.where(squares > 0, squares, 1)
+        tied = jnp.sum(same, axis=1) > 1
+        return jnp.where(tied, sign * (dot(vectors, mirror) - vectors), vectors)
+
+    @property
+    def covariance(self) -> Array:
+        """That of the base's estimate of the p coefficients."""
+        return self.frame.covariance[0][-self.p :, -self.p :]  # type: ignore[index]
+
+    @property
+    def covariance_dof(self) -> Array:
+        """The degrees of freedom of its scale: infinite where that is known, as for counts."""
+        return self.frame.covariance[1]  # type: ignore[index]
+
+    @property
     def weights(self) -> Array:
         """How often each row counts."""
         return counted(self.frame.counts, jnp.ones_like(self.frame.trust))
@@ -82,6 +110,17 @@ class Canonical:
     def estimate(self, factors: Array) -> Array:
         """The coefficients of the shrunken columns at these factors, in X's coordinates."""
         return dot(self.frame.basis.r_inverse[-self.p :], self.coordinates(factors))
+
+    def shrunk(self, coef: Array, factors: Array) -> Array:
+        """Any p coefficients, with the component along each eigenvector times its factor."""
+        _, r, r_inverse = self.frame.basis
+        lost = (1 - factors) * dot(dot(r[-self.p :, -self.p :], coef), self._rotation)
+        return coef - dot(r_inverse[-self.p :, -self.p :], dot(self._rotation, lost))
+
+    def coordinates_at(self, coef: Array) -> Array:
+        """As `coordinates`, for these p coefficients and the free ones that suit them best."""
+        kept, _ = self._split(self.frame.coordinates)
+        return jnp.append(kept, dot(self.frame.basis.r[-self.p :, -self.p :], coef))
 
     def residuals(self, factors: Array) -> Array:
         """The residuals at these factors; on a robust base, those of the pseudo-observations."""
@@ -152,9 +191,13 @@ def canonical_form(block: Array, frame: Frame) -> Canonical:
 def _decompose(block: Array) -> tuple[Array, Array, Array]:
     """Left singular vectors, singular values, and which pairs of these are tied."""
     rotation, values, _ = svd(block)
-    apart = values[:-1] - values[1:] > jnp.finfo(block.dtype).eps ** 0.6 * values[:-1]
+    return rotation, values, _ties(values)
+
+
+def _ties(values: Array) -> Array:
+    apart = values[:-1] - values[1:] > jnp.finfo(values.dtype).eps ** 0.6 * values[:-1]
     group = jnp.cumsum(jnp.pad(apart, (1, 0)))
-    return rotation, values, (group[:, None] == group).astype(block.dtype)
+    return (group[:, None] == group).astype(values.dtype)
 
 
 def through_canonical_form(
@@ -199,7 +242,8 @@ def _jvp_across_ties(function: Callable[[Canonical, Any], Any], primals: Any, ta
         return jax.tree.map(lambda x: (x[0] + x[1]) / 2, sides)
 
     def differs(exact: Array, near: Array) -> Array:
-        exact, near = exact.reshape(len(exact), -1), near.reshape(len(near), -1)
+        # What an estimator lacks, such as a d, is NaN on either side.
+        exact, near = (jnp.where(jnp.isnan(exact), 0, x).reshape(len(x), -1) for x in (exact, near))
         return ~(jnp.max(jnp.abs(near - exact), 1) <= step**1.4 * jnp.max(jnp.abs(exact), 1))
 
     value = _through_ties(function, *primals)

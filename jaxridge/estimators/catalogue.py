@@ -1,6 +1,7 @@
 """The built-in estimators, by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from jaxridge.bases.adaptive import Adaptive
 from jaxridge.bases.losses import Bisquare, Hampel
@@ -9,12 +10,24 @@ from jaxridge.bases.penalised import Penalised
 from jaxridge.estimators.aligned import ALIGNED
 from jaxridge.estimators.comparators import COMPARATORS
 from jaxridge.estimators.estimator import Estimator
+from jaxridge.estimators.external import External
 from jaxridge.estimators.families import FAMILIES
 from jaxridge.estimators.paper import PAPER
 from jaxridge.spelling import suggestion
 
 OneEstimator = str | Estimator
 Estimators = OneEstimator | Sequence[OneEstimator]
+
+
+class Catalogue(tuple[Estimator, ...]):
+    """The built-in estimators, by place or by name: `CATALOGUE["KL"].on(MM(), "KL-MM")`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return _look_up(key) if isinstance(key, str) else super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key.casefold() in _BY_NAME if isinstance(key, str) else super().__contains__(key)
+
 
 _FITS = (
     Estimator(
@@ -31,7 +44,7 @@ _FITS = (
         about="Huber's loss plus a ridge penalty, k by robust cross-validation; for p >= n too",
     ),
 )
-CATALOGUE = (*PAPER, *_FITS, ALIGNED, *COMPARATORS, *FAMILIES)
+CATALOGUE = Catalogue((*PAPER, *_FITS, ALIGNED, *COMPARATORS, *FAMILIES))
 _BY_NAME = {estimator.name.casefold(): estimator for estimator in CATALOGUE}
 _BY_NAME["ml"] = PAPER[0].on(PAPER[0].base, "ML")  # least squares is maximum likelihood
 
@@ -46,7 +59,7 @@ def resolve(estimators: Estimators) -> tuple[Estimator, ...]:
 
 def is_single(estimators: Estimators) -> bool:
     """Whether this is one estimator, whose results have no estimator axis."""
-    return isinstance(estimators, OneEstimator) or callable(estimators)
+    return isinstance(estimators, str) or not isinstance(estimators, Iterable)
 
 
 def is_built_in(estimator: Estimator) -> bool:
@@ -57,6 +70,11 @@ def is_built_in(estimator: Estimator) -> bool:
 def _look_up(wanted: object) -> Estimator:
     if isinstance(wanted, Estimator):
         return wanted
+    if isinstance(wanted, External):
+        raise ValueError(
+            f"{wanted.name!r} is an External, which runs only in `compare` and `sweep`; "
+            "a JAX function runs anywhere, as Estimator(name, base=function)"
+        )
     if not isinstance(wanted, str):
         raise TypeError(f"expected a name or an Estimator(name, k=rule), not {wanted!r}")
     key = wanted.strip().casefold()

@@ -5,7 +5,6 @@ from a number or from a rule `d(c, k)`.
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,36 +12,35 @@ from jax import Array
 from jaxridge.engine.linalg import total
 from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.comparators import kibria_lukman_terms, on_both_bases, summarised
-from jaxridge.estimators.estimator import Estimator, ridge
+from jaxridge.estimators.estimator import Estimator, Family, ridge
 from jaxridge.estimators.paper import hoerl_kennard_baldwin
 
-Family = Callable[[Canonical, Array], Array]
 Parameter = float | Array | Callable[[Canonical, Array], Array]
 
 
 def liu_type(d: Parameter) -> Family:
     """(λ − d) / (λ + k)."""
-    return partial(_liu_type, d)
+    return Family(_liu_type, d)
 
 
 def ozkale_kaciranlar(d: Parameter) -> Family:
     """(λ + kd) / (λ + k). At k = 1 this is Liu's estimator."""
-    return liu_type(partial(_times_minus_k, d))
+    return Family(_ozkale_kaciranlar, d)
 
 
 def modified_ridge(d: Parameter) -> Family:
     """λ / (λ + k(1 + d))."""
-    return partial(_at_raised_k, ridge, d)
+    return Family(_modified_ridge, d)
 
 
 def kibria_lukman(c: Canonical, k: Array) -> Array:
     """(λ − k) / (λ + k)."""
-    return liu_type(k)(c, k)
+    return _liu_type(c, k, k)
 
 
 def dawoud_kibria(d: Parameter) -> Family:
     """(λ − k(1 + d)) / (λ + k(1 + d))."""
-    return partial(_at_raised_k, kibria_lukman, d)
+    return Family(_dawoud_kibria, d)
 
 
 def liu_type_d(c: Canonical, k: Array) -> Array:
@@ -62,20 +60,20 @@ def condition_number_k(c: Canonical) -> Array:
     return jnp.maximum(0, (c.eigenvalues[0] - 100 * c.eigenvalues[-1]) / 99)
 
 
-def _liu_type(d: Parameter, c: Canonical, k: Array) -> Array:
-    return (c.eigenvalues - _value(d, c, k)) / (c.eigenvalues + k)
+def _liu_type(c: Canonical, k: Array, d: Array) -> Array:
+    return (c.eigenvalues - d) / (c.eigenvalues + k)
 
 
-def _times_minus_k(d: Parameter, c: Canonical, k: Array) -> Array:
-    return -k * _value(d, c, k)
+def _ozkale_kaciranlar(c: Canonical, k: Array, d: Array) -> Array:
+    return _liu_type(c, k, -k * d)
 
 
-def _at_raised_k(family: Family, d: Parameter, c: Canonical, k: Array) -> Array:
-    return family(c, k * (1 + _value(d, c, k)))
+def _modified_ridge(c: Canonical, k: Array, d: Array) -> Array:
+    return ridge(c, k * (1 + d))
 
 
-def _value(d: Parameter, c: Canonical, k: Array) -> Array | float:
-    return d(c, k) if callable(d) else d
+def _dawoud_kibria(c: Canonical, k: Array, d: Array) -> Array:
+    return kibria_lukman(c, k * (1 + d))
 
 
 FAMILIES = on_both_bases(

@@ -1,12 +1,12 @@
 """An estimator's rules as pytrees, so that what they compute tells compiled programs apart."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxridge.bases.base import Frame, Options
 from jaxridge.bases.rows import Rows
@@ -15,7 +15,7 @@ from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.tracing import Traced, trace
 from jaxridge.estimators.canonical import Canonical
 from jaxridge.estimators.catalogue import is_built_in, resolve
-from jaxridge.estimators.estimator import Estimator
+from jaxridge.estimators.estimator import Estimator, Shrinkage
 
 
 @pytree
@@ -27,12 +27,13 @@ class PinnedRule:
     reads_rows: bool = dataclasses.field(metadata=STATIC)
     traced: Traced | None = None
     fixed: dict[str, Any] | None = None  # as arguments, these change without a new compilation
+    reads_covariance: bool = dataclasses.field(default=False, metadata=STATIC)
 
-    def __call__(self, c: Canonical) -> tuple[Array, Array, Array]:
+    def __call__(self, c: Canonical) -> Shrinkage:
         """As `Estimator.shrinkage`."""
         if self.traced is None:
             return resolve(str(self.name))[0].shrinkage(c)
-        return self.traced(self.fixed, c if self.reads_rows else c.without_rows())
+        return self.traced(self.fixed, _part_of(c, self.reads_rows, self.reads_covariance))
 
     @property
     def takes_weights(self) -> bool:
@@ -52,15 +53,24 @@ def pin(estimator: Estimator, rows: Rows, options: Options) -> PinnedRule:
         if not callable(value := getattr(estimator, part))
     }
 
-    def shrinkage(fixed: dict[str, Any], c: Canonical) -> tuple[Array, Array, Array]:
+    def shrinkage(fixed: dict[str, Any], c: Canonical) -> Shrinkage:
         return dataclasses.replace(estimator, **fixed).shrinkage(c)
 
-    example = _example_form(rows, options)
-    try:  # Most rules need no rows, and one program then serves every n.
-        return PinnedRule(None, False, trace(shrinkage, fixed, example.without_rows()), fixed)
-    except Exception:  # It reads them, or uses n as a Python number. A true error comes again.
-        pass
-    return PinnedRule(None, True, trace(shrinkage, fixed, example), fixed)
+    def reading(reads_rows: bool, reads_covariance: bool) -> PinnedRule:
+        example = _part_of(_example_form(rows, options), reads_rows, reads_covariance)
+        traced = trace(shrinkage, fixed, example)
+        return PinnedRule(None, reads_rows, traced, fixed, reads_covariance)
+
+    # Most rules need no rows, nor n as a Python number, and one program then serves every n.
+    for parts in ((False, False), (False, True), (True, False)):
+        with contextlib.suppress(Exception):  # a true error comes again
+            return reading(*parts)
+    return reading(True, True)
+
+
+def _part_of(c: Canonical, rows: bool, covariance: bool) -> Canonical:
+    c = c if rows else c.without_rows()
+    return c if covariance else dataclasses.replace(c, frame=c.frame._replace(covariance=None))
 
 
 def _example_form(rows: Rows, options: Options) -> Canonical:
@@ -72,4 +82,5 @@ def _example_form(rows: Rows, options: Options) -> Canonical:
     n, p = rows.X.shape
     shrunken, basis = p - options.unpenalized, Basis(like(n, p), like(p, p), like(p, p))
     frame = Frame(basis, like(p), like(), like(), like(shrunken), like(n), like(n), rows.counts)
+    frame = frame._replace(covariance=(like(p, p), like()))
     return Canonical(like(shrunken), like(shrunken), like(), frame, like(shrunken, shrunken))

@@ -47,7 +47,11 @@ class Group:
         base = jax.tree.map(cast, self.base, is_leaf=is_traced)
         if rows.offset is not None and self.options.distribution == NORMAL:
             rows = Rows(rows.X, rows.y - rows.offset, rows.counts)
-        return base.fit(rows.present(), self.options)
+        result = base.fit(rows.present(), self.options)
+        if not self.options.shows_covariance:
+            return result
+        covariance = result.fit.covariance, result.fit.dof
+        return result._replace(frame=result.frame._replace(covariance=covariance))
 
 
 @pytree
@@ -144,6 +148,9 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
         if not estimator.shrinks:
             return number, 0, 0
         rule = pin(estimator, rows, options)
+        if rule.reads_covariance:
+            showing = options._replace(shows_covariance=True)
+            groups[number] = dataclasses.replace(groups[number], options=showing)
         part = 1 if rule.traced is None else 2
         rules = groups[number].built_in if part == 1 else groups[number].own
         rules.append(rule)

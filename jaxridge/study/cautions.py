@@ -33,7 +33,7 @@ def cautions(study: Study, troubles: Mapping[str, str]) -> Iterator[str]:
         )
     for measure in study.measures:
         scores = study.scores(measure)
-        if measure != "prediction" and scores.measure.best is not None:
+        if measure not in ("prediction", "rmse") and scores.measure.best is not None:
             yield from _unreliable(scores)
         if np.isnan(scores.value).all() and not np.isnan(mse.value).all():
             needs = "; it needs a β with zeros" if measure == "size" else ""

@@ -34,7 +34,8 @@ Names = Sequence[str] | None
 class Study:
     """What `sweep` measured: `table` has the figures, and the methods compare and show them.
 
-    Wherever a method takes `math=True`, names have mathematics between dollar signs.
+    Wherever a method takes `math=True`, names have mathematics between dollar signs. With
+    `relative_to` an estimator, it shows efficiencies: that one's figure over each one's own.
     """
 
     def __init__(
@@ -83,8 +84,10 @@ class Study:
         """The estimator of least MSE in each cell, and those that cannot be told from it."""
         return self.scores().standings
 
-    def scores(self, measure: str = "mse") -> Scores:
+    def scores(self, measure: str = "mse", relative_to: str | None = None) -> Scores:
         """A measure or another column of `table`, with all that comparisons need."""
+        if relative_to is not None:
+            return self.scores(measure).relative_to(self._place(relative_to))
         if measure in self.measures:
             what, figures = self.measures[measure], [s.figures[measure] for s in self._summaries]
         else:
@@ -92,7 +95,7 @@ class Study:
         is_mse = measure == "mse"
         return Scores(
             measure=what,
-            levels=self.levels,
+            levels=columns.levels_in_play(self.design, self.cells),
             estimators=self.estimators,
             competing=self._competing,
             figures=figures,
@@ -108,9 +111,11 @@ class Study:
             raise ValueError("the replications were not kept; sweep with keep=True")
         return columns.records(self.levels, self.estimators, self.measures, self._summaries)
 
-    def wide(self, measure: str = "mse") -> pd.DataFrame:
+    def wide(self, measure: str = "mse", relative_to: str | None = None) -> pd.DataFrame:
         """One column of `table`, with a row for each cell and a column for each estimator."""
         values = self._columns[one_of("measure", measure, self._columns)]
+        if relative_to is not None:
+            values = self.scores(measure, relative_to).value
         index = pd.MultiIndex.from_frame(self.levels)
         return pd.DataFrame(values, index, pd.Index(self.estimators, name="estimator"), copy=True)
 
@@ -159,7 +164,9 @@ class Study:
         """
         return self.scores(measure).ranking()
 
-    def tables(self, by: Names = None, measure: str = "mse", **style: Any) -> list[tables.Table]:
+    def tables(
+        self, by: Names = None, measure: str = "mse", relative_to: str | None = None, **style: Any
+    ) -> list[tables.Table]:
         """A table for each combination of the factors `by`. The others make its rows.
 
         By default ρ and σ make the rows, or every factor if neither of them varies. The options are
@@ -171,7 +178,9 @@ class Study:
             by = [name for name in varied if name not in inner]
         by = self._factors(by)
         rows = [name for name in varied if name not in by] or by or ["n"]
-        return tables.split(self.scores(measure), by, rows, tables.Style().but(**style))
+        return tables.split(
+            self.scores(measure, relative_to), by, rows, tables.Style().but(**style)
+        )
 
     def write(self, folder: str | os.PathLike[str], replace: bool = False, **style: Any) -> None:
         """Write `results.csv`, and the tables as `tables.md` and the document `tables.tex`.
@@ -193,6 +202,7 @@ class Study:
         ax: "Axes | None" = None,
         *,
         measure: str = "mse",
+        relative_to: str | None = None,
         highlight: Names = None,
         math: bool = False,
     ) -> "Axes":
@@ -203,7 +213,8 @@ class Study:
         from jaxridge.study.presentation.lines import against_factor
 
         (factor,) = self._factors(factor)
-        return against_factor(self.scores(measure), factor, ax, self._places(highlight), math)
+        scores = self.scores(measure, relative_to)
+        return against_factor(scores, factor, ax, self._places(highlight), math)
 
     plot_mse = plot
 
@@ -213,6 +224,7 @@ class Study:
         by: Sequence[str] = "estimator",
         *,
         measure: str = "mse",
+        relative_to: str | None = None,
         highlight: Names = None,
         math: bool = False,
     ) -> "Figure":
@@ -220,15 +232,21 @@ class Study:
         from jaxridge.study.presentation.lines import panels
 
         (factor,), by = self._factors(factor), self._factors(by or "estimator", "estimator")
-        return panels(self.scores(measure), factor, by, self._places(highlight), math)
+        scores = self.scores(measure, relative_to)
+        return panels(scores, factor, by, self._places(highlight), math)
 
     def plot_nested_loop(
-        self, ax: "Axes | None" = None, *, measure: str = "mse", math: bool = False
+        self,
+        ax: "Axes | None" = None,
+        *,
+        measure: str = "mse",
+        relative_to: str | None = None,
+        math: bool = False,
     ) -> "Axes":
         """The measure in every cell, side by side, above steps that show each factor's level."""
         from jaxridge.study.presentation.overviews import nested_loop
 
-        return nested_loop(self.scores(measure), self.varying, ax, math)
+        return nested_loop(self.scores(measure, relative_to), self.varying, ax, math)
 
     def plot_winners(
         self,

@@ -120,7 +120,7 @@ def fit_on_host(
             troubles |= {entrant.name: trouble} if trouble else {}
     status = np.where(np.isnan(coef[..., -1]), Status.NON_FINITE, Status.OK).astype(np.int32)
     lacking: Any = np.full(status.shape, np.nan)
-    solution: Any = coef, lacking, lacking, lacking, status
+    solution: Any = coef, lacking, lacking, lacking, status, lacking
     return Fits(Solution(*solution), np.full(len(task.on_host), -1)), troubles
 
 

@@ -139,7 +139,7 @@ class Design:
             named = tuple((name, settings.pop(name)) for name in self.factors)
             if isinstance(own := settings["predictors"], OwnPredictors):
                 settings.update(n=own.values.shape[0], p=own.values.shape[1], rho=None)
-            settings |= {name: _IDLE[name] for name in _unused(settings)}
+            settings |= {name: _IDLE[name] for name in unused(settings)}
             cells.append(Cell(**settings, factors=named, replications=self.replications))
         own_last = sorted(cells, key=lambda cell: isinstance(cell.predictors, OwnPredictors))
         return tuple(dict.fromkeys(own_last))
@@ -196,7 +196,7 @@ def varying(cells: Sequence[Cell]) -> list[str]:
     return [name for name in cells[0].levels if len({getattr(cell, name) for cell in cells}) > 1]
 
 
-def _unused(settings: Mapping[str, Any]) -> list[str]:
+def unused(settings: Mapping[str, Any]) -> list[str]:
     """The factors that mean nothing for this distribution. A generator may read any of them."""
     law = distribution_named(settings["distribution"])
     used = ["sigma", "errors"] if law is None else ["dispersion"] * law.dispersed

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxridge.study.designs.cell import Cell, SavedFunction, label
-from jaxridge.study.designs.design import Design
+from jaxridge.study.designs.design import Design, unused
 from jaxridge.study.measuring.measures import Measure
 from jaxridge.study.measuring.summaries import Figure, Summary
 
@@ -26,6 +26,12 @@ def levels(design: Design, cells: Sequence[Cell]) -> pd.DataFrame:
         else:
             frame[name] = pd.Series(list(map(str, labels)))
     return pd.DataFrame(frame)
+
+
+def levels_in_play(design: Design, cells: Sequence[Cell]) -> pd.DataFrame:
+    """As `levels`, with NaN where a factor means nothing, as σ does for counts."""
+    frame, idle = levels(design, cells), [unused(cell.levels) for cell in cells]
+    return frame.mask(np.array([frame.columns.isin(names) for names in idle]))
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -79,6 +85,7 @@ def records(
         ran = np.arange(cell.values["mse"].shape[1])[:, None] < cell.figures["mse"].count
         replication, column = np.nonzero(ran)
         values = {name: cell.values[m.source].T[ran] for name, m in measures.items()}
+        values |= {name: np.sqrt(values[name]) for name, m in measures.items() if m.root}
         names = pd.Index(estimators)[column]
         frame = levels.iloc[np.full(len(column), row)].reset_index(drop=True)
         frames.append(frame.assign(replication=replication, estimator=names, **values))

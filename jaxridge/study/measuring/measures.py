@@ -26,6 +26,7 @@ class Measure:
         best: "low", "high", a value to come near, or None if no value is better than another.
         median: Whether to report the median in place of the mean.
         title: For captions and axes.
+        root: Whether to report the square root of that mean or median.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Measure:
     best: str | float | None = "low"
     median: bool = False
     title: str = ""
+    root: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and callable(self.function)):
@@ -93,6 +95,10 @@ def _chosen_k(r: Replication) -> Array:
     return r.k
 
 
+def _chosen_d(r: Replication) -> Array:
+    return r.d
+
+
 def _fell_back(r: Replication) -> Array:
     return r.fell_back
 
@@ -106,10 +112,12 @@ BUILT_IN = {
     measure.name: measure
     for measure in (
         *ALWAYS,
+        Measure("rmse", squared_error, title="RMSE", root=True),
         Measure("mae", absolute_error, title="MAE"),
         Measure("test_error", error_on_test_rows, title="Squared error on new rows"),
         Measure("k", _chosen_k, None, title="Mean k"),
         Measure("median_k", _chosen_k, None, median=True, title="Median k"),
+        Measure("d", _chosen_d, None, title="Mean d"),
         Measure("fallback", _fell_back, None, title="Share of rules that fell back"),
         Measure("coverage", coverage, 1 - LEVEL, title="Coverage of 95% intervals"),
         Measure("size", size, LEVEL, title="Size of the 5% test"),

@@ -129,7 +129,7 @@ def _ignoring_extras(function: Any, reads: Mapping[str, None]) -> Any:
 
 def _fields(fits: Fits, p: int) -> dict[str, Array]:
     """The fits as a `Replication` shows them. The compiler drops what no measure reads."""
-    coef, k, q, _, status = (x[:, : len(fits.usual)] for x in fits.solution)
+    coef, k, q, _, status, d = (x[:, : len(fits.usual)] for x in fits.solution)
     is_usual = jnp.abs(k - fits.solution.k[:, fits.usual]) <= _SAME_K * k
 
     def of_base(read: Any) -> Array:
@@ -143,6 +143,7 @@ def _fields(fits: Fits, p: int) -> dict[str, Array]:
         "intercept": coef[..., 0] if coef.shape[-1] > p else jnp.zeros_like(k),
         "k": k,
         "q": q,
+        "d": d,
         "status": status,
         "fell_back": (fits.usual >= 0) & ((k == 0) | is_usual),
         "base_coef": of_base(lambda base: base["coef"]),

@@ -23,7 +23,7 @@ class Replication:
     Attributes:
         coef, beta: The p estimated and true slopes, in the units of X.
         intercept: The estimated intercept, or 0 if none is fitted.
-        k, q, status: As in a `Solution`.
+        k, q, d, status: As in a `Solution`.
         fell_back: Whether a rule gave up its own k for 0, or for Hoerl, Kennard and Baldwin's.
         base_coef, std_error, dof, margin: The unshrunk fit's slopes, and for each its standard
             error, degrees of freedom, and the half-width of its 95% interval.
@@ -60,7 +60,7 @@ def field_shapes(cell: Cell) -> dict[str, Any]:
     n, p, rows = cell.n, cell.p, test_row_count(cell)
     return {
         **dict.fromkeys(("coef", "beta", "base_coef", "std_error", "dof", "margin"), array(p)),
-        **dict.fromkeys(("intercept", "k", "q"), array()),
+        **dict.fromkeys(("intercept", "k", "q", "d"), array()),
         "status": array(dtype="int32"),
         "fell_back": array(dtype=bool),
         "X": array(n, p),

@@ -73,6 +73,20 @@ class Scores:
             return np.abs(self.value - self.measure.best)
         return -self.value if self.measure.best == "high" else self.value
 
+    def relative_to(self, column: int) -> "Scores":
+        """The efficiencies: that estimator's figure over each one's own."""
+        measure, name = self.measure, self.estimators[column]
+        if measure.best != "low":
+            raise ValueError(f"an efficiency needs a loss such as the MSE, not {measure.name!r}")
+        title = f"Efficiency relative to {name}, by {measure.title or measure.name}"
+        return dataclasses.replace(
+            self,
+            measure=dataclasses.replace(measure, name="efficiency", best="high", title=title),
+            figures=[figure.efficiency(column) for figure in self.figures],
+            zero=None,
+            medians=None,
+        )
+
     def differences(self, references: np.ndarray) -> Differences:
         """Differences from one reference estimator in each cell, given by its column."""
         at = np.arange(len(references))[:, None], references[:, None]

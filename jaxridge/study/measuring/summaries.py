@@ -59,6 +59,26 @@ class Figure(NamedTuple):
         rows = Figure(*(part[list(columns)] for part in self))
         return rows._replace(covariance=rows.covariance[:, list(columns)])
 
+    @np.errstate(all="ignore")
+    def root(self) -> "Figure":
+        """That of the square roots, with errors by the delta method."""
+        value = np.sqrt(self.value)
+        slope = np.where(value == 0, 0, 0.5 / value)
+        covariance = self.covariance * np.outer(slope, slope)
+        return self._replace(value=value, mcse=self.mcse * slope, covariance=covariance)
+
+    @np.errstate(all="ignore")
+    def efficiency(self, reference: int) -> "Figure":
+        """That of the reference's value over each, with errors by the delta method."""
+        ratio, unit = self.value[reference] / self.value, np.eye(len(self.value))
+        # An unknown covariance counts as none, which on common draws overstates the error.
+        known = np.where(unit, self.mcse**2, np.nan_to_num(self.covariance))
+        logs = known / np.outer(self.value, self.value)
+        logs = logs - logs[reference] - logs[:, [reference]] + logs[reference, reference]
+        covariance = logs * np.outer(ratio, ratio)
+        mcse = np.sqrt(np.maximum(np.diagonal(covariance), 0))
+        return Figure(self.count, ratio, mcse, self.reliable & self.reliable[reference], covariance)
+
     def fill(self, columns: Sequence[int], part: "Figure") -> None:
         """Enter the figure of some of the estimators."""
         for whole, values in zip(self, part, strict=True):
@@ -218,6 +238,11 @@ def tally_for(measure: Measure, skips_nan: bool = False) -> Mean | MeanOfKnown |
     return Median(skips_nan) if measure.median else MeanOfKnown() if skips_nan else Mean()
 
 
+def figure_of(measure: Measure, tally: Mean | MeanOfKnown | Median) -> Figure:
+    """What the measure reports of its tally."""
+    return tally.figure().root() if measure.root else tally.figure()
+
+
 class Tallies:
     """Sums up a cell from its pieces, which come in order and all have the same estimators."""
 
@@ -236,7 +261,9 @@ class Tallies:
 
     def summary(self) -> Summary:
         """The cell so far."""
-        figures = {measure.name: tally.figure() for measure, tally in self._tallies.items()}
+        figures = {
+            measure.name: figure_of(measure, tally) for measure, tally in self._tallies.items()
+        }
         if not (kept := self._kept):
             return Summary(figures, self._totals)
         values = {name: np.hstack([part[name] for part in kept]) for name in kept[0]}

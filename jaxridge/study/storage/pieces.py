@@ -17,7 +17,7 @@ import numpy as np
 from jaxridge.engine.identity import sha256
 from jaxridge.study.designs.cell import Cell, label
 from jaxridge.study.measuring.measures import Measure
-from jaxridge.study.measuring.summaries import Figure, Piece, Summary, Totals, tally_for
+from jaxridge.study.measuring.summaries import Figure, Piece, Summary, Totals, figure_of, tally_for
 from jaxridge.study.storage.files import device_name, reading, replacing
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Cell)}
@@ -109,16 +109,14 @@ def summary(
             kept[source] = np.full((len(names), max(map(reach, chains["mse"]))), np.nan)
         for count in set(map(reach, each)) - {0}:
             rows = [row for row, own in enumerate(each) if reach(own) == count]
-            tallies = {
-                m.name: tally_for(m, not cell.is_normal) for m in measures if m.source == source
-            }
+            tallies = {m: tally_for(m, not cell.is_normal) for m in measures if m.source == source}
             for start, values in _side_by_side({names[row]: each[row] for row in rows}, source):
                 for tally in tallies.values():
                     tally.add(values)
                 if keep:
                     kept[source][rows, start : start + values.shape[1]] = values
-            for name, tally in tallies.items():
-                figures[name].fill(rows, tally.figure())
+            for measure, tally in tallies.items():
+                figures[measure.name].fill(rows, figure_of(measure, tally))
     return Summary(figures, _totals(chains["mse"], names, cell.p), kept or None)
 
 
