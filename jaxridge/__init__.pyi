@@ -41,6 +41,7 @@ from .study.designs.design import Design as Design
 from .study.example import paper_example as paper_example
 from .study.measuring.measures import Measure as Measure
 from .study.measuring.replication import Replication as Replication
+from .study.presentation.tables import to_latex as to_latex
 from .study.results import Study as Study
 from .study.sweep import load_study as load_study
 from .study.sweep import sweep as sweep

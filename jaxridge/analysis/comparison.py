@@ -1,5 +1,6 @@
 """Comparing estimators and formulas on the user's data by robust cross-validation."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections import defaultdict
@@ -15,7 +16,8 @@ from jaxridge.analysis.externals import fit_external, rivals
 from jaxridge.analysis.glm.responses import deviances
 from jaxridge.analysis.observations import Observations, observe
 from jaxridge.analysis.runs import DEFAULT_ESTIMATOR, run_estimator, suited
-from jaxridge.analysis.scaling import YScale
+from jaxridge.analysis.scaling import Scaling, YScale, chosen_y_scale
+from jaxridge.analysis.shrunken import NOTE, shrunken_errors
 from jaxridge.analysis.standardised import Standardised, standardise
 from jaxridge.bases.base import base_under
 from jaxridge.bases.rows import Rows
@@ -38,7 +40,9 @@ def compare(
     *,
     folds: int = 10,
     seed: int = 0,
-    y_scale: YScale = "robust",
+    scaling: Scaling = "z",
+    y_scale: YScale | None = None,
+    std_errors: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """Rank estimators by their error on rows they were not fitted to, best first.
@@ -52,9 +56,12 @@ def compare(
       Under another `distribution`, the errors are deviance residuals.
     - `gap_se`: the standard error of the gap between this `cv_error` and the best.
     - `plug_in_mse`, `k` and `q`: of the fit to all rows, in standardised units; NaN if it failed.
+    - `d`: likewise, if some estimator's family has one.
     - `failed_folds`: fits that failed. Their rows count as errors at the cap.
     - a column for each term: the coefficients of the fit to all rows, in the data's units.
+    - with `std_errors`, `TERM (se)`: their standard errors at that k, which ignore the bias.
     """
+    y_scale = chosen_y_scale(scaling, y_scale)
     is_list = isinstance(X, list | tuple) and len(X) > 0 and all(isinstance(f, str) for f in X)
     models = _on_shared_rows([observe(one, y, **options) for one in (X if is_list else [X])])
     data, estimators = models[0], rivals(estimators)
@@ -67,18 +74,25 @@ def compare(
     if data.distribution == "negative_binomial":
         dispersion = run_estimator(data, None, y_scale).scale ** 2
     errors, facts, coefficients = zip(
-        *(_cross_validate(model, estimators, dealt, y_scale, dispersion) for model in models),
+        *(
+            _cross_validate(model, estimators, dealt, scaling, y_scale, dispersion)
+            for model in models
+        ),
         strict=True,
     )
-    rows = dealt[0]
+    rows, shares, _ = dealt
     cv_error, gap_se = _capped_error(
-        np.vstack(errors), data.y[rows], data.precisions[rows], data.law
+        np.vstack(errors), shares, data.y[rows], data.precisions[rows], data.law
     )
     table = pd.DataFrame({"cv_error": cv_error, "gap_se": gap_se})
-    for parts in (facts, coefficients):
+    blocks = [facts, coefficients]
+    if std_errors:
+        blocks.append(tuple(_std_errors(model, estimators, scaling, y_scale) for model in models))
+    for parts in blocks:
         part = pd.concat(parts, ignore_index=True)
         taken = {name: f"{name} (term)" for name in table.columns}
         table = pd.concat([table, part.rename(columns=taken)], axis=1)
+    table.attrs = {"note": NOTE} if std_errors else {}
     names = pd.Index([estimator.name for estimator in estimators], name="estimator")
     index = pd.MultiIndex.from_product([pd.Index(X, name="formula"), names]) if is_list else names
     return table.set_axis(index).sort_values("cv_error", kind="stable")
@@ -107,6 +121,7 @@ def _cross_validate(
     data: Observations,
     estimators: tuple[Estimator | External, ...],
     dealt: tuple[np.ndarray, np.ndarray, np.ndarray],
+    scaling: Scaling,
     y_scale: YScale,
     dispersion: float,
 ) -> tuple[np.ndarray, pd.DataFrame, pd.DataFrame]:
@@ -117,7 +132,7 @@ def _cross_validate(
         for f in range(fold_of.max() + 1)
     )
     training = [data.counts, *(np.maximum(data.counts - test, 0) for test in tests)]
-    fits = _fit_each(data, estimators, training, y_scale)
+    fits = _fit_each(data, estimators, training, scaling, y_scale)
     fitted = succeeded(fits.status)
     whole, *by_fold = np.where(fitted[..., None], fits.coef, np.nan)
     errors = np.empty((len(estimators), len(rows)))
@@ -127,10 +142,25 @@ def _cross_validate(
         "plug_in_mse": np.where(fitted[0], fits.mse[0], np.nan),
         "k": np.where(fitted[0], fits.k[0], np.nan),
         "q": np.where(fitted[0], fits.q[0], np.nan),
+        **({} if np.isnan(fits.d).all() else {"d": np.where(fitted[0], fits.d[0], np.nan)}),
         "failed_folds": np.sum(~fitted[1:], axis=0),
     }
     terms = pd.DataFrame(whole, columns=[INTERCEPT, *data.encoder.names])
     return errors, pd.DataFrame(facts), terms.iloc[:, 1 - data.intercept :]
+
+
+def _std_errors(
+    data: Observations,
+    estimators: tuple[Estimator | External, ...],
+    scaling: Scaling,
+    y_scale: YScale,
+) -> pd.DataFrame:
+    errors = np.full((len(estimators), 1 + data.X.shape[1]), np.nan)
+    for row, estimator in enumerate(estimators):
+        with contextlib.suppress(ValueError):  # an External has none, nor has a fit that fails
+            errors[row] = shrunken_errors(run_estimator(data, estimator, y_scale, scaling=scaling))
+    names = [f"{name} (se)" for name in (INTERCEPT, *data.encoder.names)]
+    return pd.DataFrame(errors, columns=names).iloc[:, 1 - data.intercept :]
 
 
 def _dealt(counts: np.ndarray, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -147,6 +177,7 @@ def _fit_each(
     data: Observations,
     estimators: tuple[Estimator | External, ...],
     training: list[np.ndarray],
+    scaling: Scaling,
     y_scale: YScale,
 ) -> Any:
     """A `Solution` by set of row weights and estimator, with `coef` in the user's units."""
@@ -157,11 +188,11 @@ def _fit_each(
             fits: Any = fit_external(data, estimator, training)
             found |= {(i, column): fits._make(one) for i, one in enumerate(zip(*fits, strict=True))}
         else:
-            own[column] = suited(estimator, data)
+            own[column] = suited(estimator, data, scaling, y_scale)
     sees = {i: base_under(e.base, data.distribution).sees_columns for i, e in own.items()}
     for as_they_are in set(sees.values()):
         columns = [i for i in own if sees[i] == as_they_are]
-        folds = (standardise(data, counts, y_scale, as_they_are) for counts in training)
+        folds = (standardise(data, counts, y_scale, as_they_are, scaling) for counts in training)
         for alike in _batches(folds):
             parts = zip(
                 *((f.design, f.response.values, f.counts) for f in alike.values()), strict=True
@@ -199,20 +230,27 @@ def _errors(
 
 
 def _capped_error(
-    errors: np.ndarray, y: np.ndarray, precisions: np.ndarray, law: Any = None
+    errors: np.ndarray, shares: np.ndarray, y: np.ndarray, precisions: np.ndarray, law: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each estimator's capped root mean square error, and the standard error of its gap."""
     errors = np.where(np.isnan(errors), np.inf, errors)
+    # The cap rests on medians, so it takes a systematic sample in proportion to the rows' shares.
+    taken = np.diff(np.floor(np.cumsum(shares / shares.max()) + 0.5), prepend=0) > 0
     if law is None:
-        cap = CAP * _typical_error(errors, y * np.sqrt(np.median(precisions))) / NORMAL_MAD
+        sizes = y[taken] * np.sqrt(np.median(precisions[taken]))
+        cap = CAP * _typical_error(errors[:, taken], sizes) / NORMAL_MAD
     else:  # Labels and counts have a scale of at least 1, however many are hit nearly exactly.
-        cap = CAP * max(np.median(errors, axis=1).min() / NORMAL_MAD, law.name != "gamma")
+        typical = np.median(errors[:, taken], axis=1).min()
+        cap = CAP * max(typical / NORMAL_MAD, law.name != "gamma")
     if np.isinf(cap):
         raise ValueError("every estimator failed on most folds; use more folds or fewer columns")
     losses = np.minimum(errors, cap) ** 2
-    roots = np.sqrt(losses.mean(axis=1))
+    shares = shares / shares.sum()
+    roots = np.sqrt(losses @ shares)
     best = roots.argmin()
-    loss_se = (losses - losses[best]).std(axis=1, ddof=1) / np.sqrt(losses.shape[1])
+    gaps, concentration = losses - losses[best], shares @ shares  # 1 / n for equal shares
+    spread = (gaps - (gaps @ shares)[:, None]) ** 2 @ shares
+    loss_se = np.sqrt(spread * concentration / (1 - concentration))
     return roots, loss_se / np.maximum(roots + roots[best], np.finfo(float).tiny)
 
 

@@ -22,7 +22,10 @@ TRACE_POINTS = 60
 
 
 class Geometry(NamedTuple):
-    """Of the z-scored columns. `leverage` has an entry for each row."""
+    """Of the z-scored columns. `leverage` has an entry for each row.
+
+    The `eigenvalues` alone are those of the columns as the estimator saw them.
+    """
 
     eigenvalues: np.ndarray
     condition_number: float
@@ -54,6 +57,9 @@ def geometry(run: Run) -> Geometry:
     vif[columns.varies] = np.where(is_dependent(directions.right), np.inf, inflation)
     leverage = np.einsum("ij,ij->i", directions.left, directions.left) / data.counts
     condition = float(eigenvalues[0] / eigenvalues[-1]) if len(eigenvalues) else 1.0
+    if (scaling := run.standardised.scaling) != "z":
+        stretched = directions.right * columns.stretch(scaling)[columns.varies]
+        eigenvalues = np.linalg.svdvals(directions.values[:, None] * stretched) ** 2
     return Geometry(
         eigenvalues,
         np.inf if is_dependent(directions.right).any() else condition,

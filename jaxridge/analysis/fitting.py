@@ -8,7 +8,7 @@ from jaxridge.analysis.inputs.encoders import Missing
 from jaxridge.analysis.observations import observe
 from jaxridge.analysis.result import Fit
 from jaxridge.analysis.runs import run_estimator
-from jaxridge.analysis.scaling import YScale
+from jaxridge.analysis.scaling import Scaling, YScale, chosen_y_scale
 
 
 def fit(
@@ -18,7 +18,8 @@ def fit(
     *,
     data: Any = None,
     intercept: bool = True,
-    y_scale: YScale = "robust",
+    scaling: Scaling = "z",
+    y_scale: YScale | None = None,
     frequency_weights: Any = None,
     inverse_variance_weights: Any = None,
     missing: Missing = "raise",
@@ -27,9 +28,9 @@ def fit(
 ) -> Fit:
     """Fit a robust ridge regression, and give its coefficients in the data's own units.
 
-    The columns are z-scored and y is scaled before shrinking, so no result depends on a unit or an
-    origin. Constant or dependent columns get the minimum-norm fit and a warning. Bad input, and a
-    fit that fails, raise ValueError.
+    By default the columns are z-scored and y is scaled before shrinking, so no result depends on a
+    unit or an origin. Constant or dependent columns get the minimum-norm fit and a warning. Bad
+    input, and a fit that fails, raise ValueError.
 
     Args:
         X: An array, a DataFrame, or a formula such as "y ~ a + log(b) + C(site)".
@@ -38,8 +39,11 @@ def fit(
         estimator: A name or an `Estimator`. By default "adaptive".
         data: The table that a formula reads.
         intercept: Fit an intercept, which is never shrunk. Without one, nothing is centred.
-        y_scale: Scale y by its "robust" spread, or by its "sd" as the paper does. This matters
-            only to rules that depend on y's units, such as MTPM1 to MTPM6.
+        scaling: The columns that the estimator sees, and that k refers to: "z"-scored, of "unit"
+            length (about the mean, if there is an intercept), or as they are for "none".
+        y_scale: Scale y by its "robust" spread, by its "sd" as the paper does, or by "none". The
+            default is "robust" beside z-scored columns, and otherwise "none". It matters only to
+            the plug-in MSE and to rules that depend on y's units, such as MTPM1 to MTPM6.
         frequency_weights: A row of weight 3 counts as three rows, and one of 0.5 as half a row.
         inverse_variance_weights: Precisions: a row of weight 4 has half the error's spread.
         missing: "raise" an error that names the place, or "drop" incomplete rows.
@@ -59,7 +63,7 @@ def fit(
         offset=offset,
     )
     model = (Fit if observations.law is None else GlmFit)(
-        run_estimator(observations, estimator, y_scale)
+        run_estimator(observations, estimator, chosen_y_scale(scaling, y_scale), scaling=scaling)
     )
     for caution in model.cautions:
         warnings.warn(caution, stacklevel=2)

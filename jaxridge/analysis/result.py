@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from jaxridge.analysis import diagnostics
+from jaxridge.analysis import diagnostics, shrunken
 from jaxridge.analysis.bootstrap import Bootstrap, bootstrap
 from jaxridge.analysis.cautions import cautions, notes
 from jaxridge.analysis.contrasts import INTERCEPT, named_places
@@ -52,13 +52,18 @@ class Fit:
 
     @property
     def k(self) -> float:
-        """The ridge parameter, on z-scored columns."""
+        """The ridge parameter, on the columns as `scaling` left them."""
         return float(self._run.solution.k)
 
     @property
     def q(self) -> float:
-        """The second parameter, which multiplies all the slopes."""
+        """The factor that multiplies all the slopes."""
         return float(self._run.solution.q)
+
+    @property
+    def d(self) -> float:
+        """The second parameter of a family such as Liu's; NaN for any other."""
+        return float(self._run.solution.d)
 
     @property
     def mse(self) -> float:
@@ -151,17 +156,23 @@ class Fit:
         places = named_places(self._data, terms)
         return self._inference.test(places)
 
-    def tidy(self, part: Literal["terms", "fit", "rows"] = "terms") -> pd.DataFrame:
+    def tidy(self, part: Literal["terms", "shrunken", "fit", "rows"] = "terms") -> pd.DataFrame:
         """A table of the "terms", of the whole "fit" in one row, or of the data's "rows".
 
         - terms: `estimate`; the `unshrunk` fit with its `std_error`, `p_value` and 95% `lower` and
           `upper` bounds, or NaN where there is no honest figure; `vif`.
+        - shrunken: `estimate`, and its `std_error` at the fit's k. That ignores the bias.
         - fit: `k`, `q`, `r_squared`, `residual_scale`, `status`, `condition_number` and the like.
         - rows: `fitted`, `residual`, `weight`, `leverage`, `down_weighted`, `high_leverage`.
         """
-        tables = {"terms": self._terms, "fit": self._overall, "rows": self._rows}
+        tables = {
+            "terms": self._terms,
+            "shrunken": self._shrunken,
+            "fit": self._overall,
+            "rows": self._rows,
+        }
         if part not in tables:
-            raise ValueError(f"part is 'terms', 'fit' or 'rows', not {part!r}")
+            raise ValueError(f"part is 'terms', 'shrunken', 'fit' or 'rows', not {part!r}")
         return tables[part]()
 
     def summary(self, intervals: pd.DataFrame | None = None) -> Summary:
@@ -282,6 +293,12 @@ class Fit:
         }
         return pd.DataFrame(table).iloc[self._shown].set_axis(self._term_names)
 
+    def _shrunken(self) -> pd.DataFrame:
+        columns = {"estimate": self._estimates, "std_error": shrunken.shrunken_errors(self._run)}
+        table = pd.DataFrame(columns).iloc[self._shown].set_axis(self._term_names)
+        table.attrs["note"] = shrunken.NOTE
+        return table
+
     def _overall(self) -> pd.DataFrame:
         facts = {
             "estimator": self.estimator,
@@ -290,6 +307,7 @@ class Fit:
             "predictors": self._data.X.shape[1],
             "k": self.k,
             "q": self.q,
+            **({} if np.isnan(self.d) else {"d": self.d}),
             "plug_in_mse": self.mse,
             "scale": self.scale,
             **self._closeness(),

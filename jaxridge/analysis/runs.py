@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxridge.analysis.observations import MAX_PRECISION_RATIO, Observations
-from jaxridge.analysis.scaling import YScale
+from jaxridge.analysis.scaling import Scaling, YScale
 from jaxridge.analysis.standardised import Standardised, standardise
 from jaxridge.bases.base import Base, MFit, Sources, base_under
 from jaxridge.bases.losses import Huber
@@ -60,21 +60,22 @@ class Run:
     @cached_property
     def unshrunk(self) -> "Run | None":
         """The run whose base has no penalty: this one, another, or None if there is no such fit."""
-        own = self.own_base
-        base = own.unshrunk()
-        if base is None or self.penalties.any() and base is own:
-            return None
-        if base is own:
-            return self
-        estimator = Estimator("unshrunk", base=base)
+        own, seen = self.estimator, self.standardised
+        plain = own.unshrunk(self.data.distribution)
+        if plain is None or plain is own:
+            return None if plain is None or self.penalties.any() else self
         try:
-            return run_estimator(self.data, estimator, self.standardised.y_scale, self.base.weights)
+            return run_estimator(self.data, plain, seen.y_scale, self.base.weights, seen.scaling)
         except ValueError:
             return None
 
 
-def suited(estimator: Estimator, data: Observations) -> Estimator:
+def suited(
+    estimator: Estimator, data: Observations, scaling: Scaling, y_scale: YScale
+) -> Estimator:
     """The estimator, or without predictors its base alone: an intercept is never shrunk."""
+    if (scaling, y_scale) != ("none", "none"):
+        estimator.refuse_rescaling("scaling='none', and no y_scale")
     if data.X.shape[1]:
         return estimator
     return Estimator(
@@ -89,7 +90,11 @@ def following(unshrunk: Estimator, weights: np.ndarray, p: int) -> Estimator:
 
 
 def run_estimator(
-    data: Observations, choice: Any, y_scale: YScale, after: np.ndarray | None = None
+    data: Observations,
+    choice: Any,
+    y_scale: YScale,
+    after: np.ndarray | None = None,
+    scaling: Scaling = "z",
 ) -> Run:
     """Run an estimator, or the default for None. A failure raises ValueError with its cause.
 
@@ -99,10 +104,10 @@ def run_estimator(
     estimator, *others = resolve(choice)
     if others:
         raise ValueError("fit takes one estimator; `compare` takes several")
-    if data.X.shape[1] == 0:
-        choice = estimator = suited(estimator, data)
+    estimator = suited(estimator, data, scaling, y_scale)
+    choice = choice if data.X.shape[1] else estimator
     base = base_under(estimator.base, data.distribution)
-    standardised = standardise(data, data.counts, y_scale, base.sees_columns)
+    standardised = standardise(data, data.counts, y_scale, base.sees_columns, scaling)
     if after is not None:
         estimator = following(estimator, after, standardised.design.shape[1])
     fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]

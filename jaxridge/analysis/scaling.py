@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from jaxridge.bases.scales import NORMAL_MAD
 
-YScale = Literal["robust", "sd"]
+Scaling = Literal["z", "unit", "none"]
+YScale = Literal["robust", "sd", "none"]
 _FAR = 100  # robust spreads
 _ROUNDING = 1e-13  # relative; it allows for values saved with 15 digits
 _WELL_CONDITIONED = 1e-12  # the smallest ratio of eigenvalues that is safe to hand to the core
@@ -46,6 +47,11 @@ class Columns:
         left, values, right = np.linalg.svd(self.z, full_matrices=False)
         real = values > np.sqrt(self.n * (right**2 @ self.rounding**2))
         return Directions(left[:, real], values[real], right[real])
+
+    def stretch(self, scaling: Scaling) -> np.ndarray:
+        """The factor that takes each z-scored column to that scaling."""
+        ones = np.ones_like(self.spread)
+        return {"z": ones, "unit": ones / np.sqrt(self.n - 1), "none": self.spread}[scaling]
 
     def clearly_independent(self) -> bool:
         """A test that costs much less than `directions`."""
@@ -112,12 +118,21 @@ def _sample(X: np.ndarray) -> np.ndarray:
     return X[:: 1 + len(X) // 2000]
 
 
+def chosen_y_scale(scaling: Scaling, y_scale: YScale | None) -> YScale:
+    """Check both choices. Unless told otherwise, y is scaled only beside z-scored columns."""
+    if scaling not in get_args(Scaling):
+        raise ValueError(f"scaling is 'z', 'unit' or 'none', not {scaling!r}")
+    if y_scale not in (None, *get_args(YScale)):
+        raise ValueError(f"y_scale is 'robust' or 'sd', or 'none' to leave y be, not {y_scale!r}")
+    return y_scale or ("robust" if scaling == "z" else "none")
+
+
 def standardize_y(
     y: np.ndarray, row_scale: np.ndarray, counts: np.ndarray, intercept: bool, y_scale: YScale
 ) -> Response:
     """Centre (if there is an intercept) and scale y along its last axis, and scale its rows."""
-    if y_scale not in _Y_SCALES:
-        raise ValueError(f"y_scale is 'robust' or 'sd', not {y_scale!r}")
+    if y_scale == "none":
+        return Response(y * row_scale, np.zeros_like(y[..., :1]), np.ones_like(y[..., :1]))
     locate, measure = _Y_SCALES[y_scale]
     centre = locate(y, counts) if intercept else np.zeros_like(y[..., :1])
     deviations = y - centre

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxridge.analysis.observations import Observations
-from jaxridge.analysis.scaling import Response, YScale, independent_columns, standardize_y, z_score
+from jaxridge.analysis.scaling import (
+    Response,
+    Scaling,
+    YScale,
+    independent_columns,
+    standardize_y,
+    z_score,
+)
 from jaxridge.bases.base import Options
 from jaxridge.bases.rows import Rows
 
@@ -20,6 +27,7 @@ class Standardised:
     row_scale: np.ndarray  # square roots of the inverse-variance weights, with mean square 1
     intercept: bool
     options: Options
+    scaling: Scaling
     y_scale: YScale
     middle: np.ndarray
     per_unit: np.ndarray  # 1 / spread for each column, or 0 for a constant one
@@ -57,7 +65,11 @@ class Standardised:
 
 
 def standardise(
-    data: Observations, counts: np.ndarray, y_scale: YScale, as_they_are: bool = False
+    data: Observations,
+    counts: np.ndarray,
+    y_scale: YScale,
+    as_they_are: bool = False,
+    scaling: Scaling = "z",
 ) -> Standardised:
     """The data in standard units, with each row counting so often; a fold has some at zero.
 
@@ -76,8 +88,11 @@ def standardise(
         raise ValueError("every predictor is constant")
 
     varies, first = columns.varies, int(data.intercept)
-    per_unit = varies / np.where(varies, columns.spread, 1)
-    scaled = X - columns.middle
+    stretch, middle = columns.stretch(scaling), columns.middle * (scaling != "none")
+    per_unit = varies * stretch / np.where(varies, columns.spread, 1)
+    if rotation is not None and scaling == "none":
+        rotation = np.linalg.qr((rotation * stretch[varies]).T).Q.T
+    scaled = X - middle
     scaled *= per_unit
     scaled = scaled if varies.all() else scaled[:, varies]
     scaled = scaled if rotation is None else scaled @ rotation.T
@@ -87,7 +102,7 @@ def standardise(
     if data.law is None:
         response = standardize_y(data.target, row_scale, counts, data.intercept, y_scale)
     # Rotated columns must keep their lengths. A lone intercept is the core's one column.
-    options = Options(first, rotation is None) if X.shape[1] else Options()
+    options = Options(first, rotation is None and scaling == "z") if X.shape[1] else Options()
     return Standardised(
         design=design,
         response=response,
@@ -95,8 +110,9 @@ def standardise(
         row_scale=row_scale,
         intercept=data.intercept,
         options=options._replace(distribution=data.distribution),
+        scaling=scaling,
         y_scale=y_scale,
-        middle=columns.middle,
+        middle=middle,
         per_unit=per_unit,
         rotation=rotation,
         levels=levels,

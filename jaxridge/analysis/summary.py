@@ -50,8 +50,9 @@ def summarise(terms: pd.DataFrame, fit: pd.Series, rows: pd.DataFrame, notes: li
 def _facts(fit: pd.Series, rows: pd.DataFrame) -> dict[str, str]:
     light = rows.weight[rows.down_weighted].sort_values(kind="stable")
     remote = rows.leverage[rows.high_leverage].sort_values(ascending=False, kind="stable")
+    shrinkage = ", ".join(f"{name} = {fit[name]:.4g}" for name in ("k", "q", "d") if name in fit)
     return {
-        "Shrinkage": f"k = {fit.k:.4g}, q = {fit.q:.4g} (standardised units)",
+        "Shrinkage": f"{shrinkage} (standardised units)",
         **_closeness(fit),
         "Convergence": f"{fit.status}, after {fit.iterations} steps",
         "Condition number": f"{fit.condition_number:.6g} (largest / smallest eigenvalue)",

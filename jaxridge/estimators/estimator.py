@@ -106,12 +106,12 @@ class Estimator:
             return None
         return self if base is own else Estimator(self.name, base=base)
 
-    def require_scaling(self, scaling: str, units: str) -> None:
-        """Refuse rescaled data if they would change what is estimated. `units` leaves them be."""
-        if scaling != units and getattr(self.coef, "depends_on_units", False):
+    def refuse_rescaling(self, remedy: str) -> None:
+        """Raise ValueError if it would estimate something else on rescaled data."""
+        if getattr(self.coef, "depends_on_units", False):
             raise ValueError(
                 f"the restrictions of {self.name!r} would mean something else on rescaled data; "
-                f"use scaling={units!r}"
+                f"use {remedy}"
             )
 
     def shrinkage(self, c: Canonical) -> Shrinkage:

@@ -9,6 +9,7 @@ import jax
 from jaxridge.bases.base import Options
 from jaxridge.engine.identity import digest
 from jaxridge.estimators.catalogue import resolve
+from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.running.batch import plan_for
 from jaxridge.study.designs.cell import Cell, label
@@ -56,7 +57,11 @@ class Field:
         return self._fingerprints[key]
 
     def _make(self, cell: Cell) -> list[Any]:
-        return [e if hasattr(e, "name") else _tuned(e, cell) for e in self._entrants]
+        found = [e if hasattr(e, "name") else _tuned(e, cell) for e in self._entrants]
+        for entrant in found:
+            if isinstance(entrant, Estimator) and cell.scaling == "unit":
+                entrant.refuse_rescaling("scaling='z', which leaves the columns as they are drawn")
+        return found
 
 
 def options(cell: Cell) -> Options:

@@ -1,6 +1,5 @@
 """Entrants and measures made ready for cells of one shape, and the pure functions that fit them."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from jaxridge.bases.base import Options
 from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
+from jaxridge.engine.identity import digest
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.estimators.paper import RME
@@ -33,27 +33,25 @@ class Task:
     def __init__(self, entrants: Sequence[Any], measures: Sequence[Measure], cell: Cell) -> None:
         self.recipe = entrants, measures, cell
         self.names = tuple(entrant.name for entrant in entrants)
+        self.meters = {m.source: meter(m, cell) for m in measures if m.source == m.name}
+        self.reads = frozenset().union(*(each.reads for each in self.meters.values()))
+        self.details = BASE_DETAILS if self.reads & OF_BASE else ()
+
+        # Entrants are fitted in three ways: by one plan, with the true β, or outside any program.
         self.refusals = {e.name: words for e in entrants if (words := refusal(e, cell))}
         able = [e for e in entrants if e.name not in self.refusals]
         ruled = [e for e in able if isinstance(e, Estimator) and e is not ZERO]
         self.oracles = [e for e in able if isinstance(e, Oracle)]
         self.on_host = [e for e in entrants if e not in (*ruled, *self.oracles)]
-        fitted = [*ruled, *self.oracles, *self.on_host]
-        self.order = [fitted.index(entrant) for entrant in entrants]
-        self.meters = {m.source: meter(m, cell) for m in measures if m.source == m.name}
-        self.reads = frozenset().union(*(each.reads for each in self.meters.values()))
-        self.details = BASE_DETAILS if self.reads & OF_BASE else ()
-        self.plan = _plan(ruled, cell) if ruled else None
-        added, self.usual = list[Estimator](), np.full(len(ruled), -1)
-        if self.plan and "fell_back" in self.reads:
-            added, self.usual = _usual_rules(ruled, self.plan)
-        self.unshrunk = list(range(len(ruled)))  # whose base gives each one's standard errors
-        for place, estimator in enumerate(ruled if self.details else ()):
-            if plain := _without_penalty(estimator, cell):
-                self.unshrunk[place] = len(ruled) + len(added)
-                added.append(plain)
-        if added:
-            self.plan = _plan(ruled + added, cell)
+        self.order = list(map([*ruled, *self.oracles, *self.on_host].index, entrants))
+
+        # Some measures set an estimator beside another fit, which then joins the plan.
+        usual = _usual_rules(ruled) if "fell_back" in self.reads else {}
+        unshrunk = {e: _unshrunk(e, cell) if self.details else e for e in ruled}
+        planned = list(dict.fromkeys([*ruled, *usual.values(), *unshrunk.values()]))
+        self.plan = _plan(planned, cell) if planned else None
+        self.usual = np.array([planned.index(usual[e]) if e in usual else -1 for e in ruled], int)
+        self.unshrunk = list(map(planned.index, unshrunk.values()))
 
     def __reduce__(self) -> Any:
         return Task, self.recipe
@@ -124,27 +122,20 @@ def fit_on_host(
     return Fits(Solution(*solution), np.full(len(task.on_host), -1)), troubles
 
 
-def _usual_rules(ruled: list[Estimator], plan: Plan) -> tuple[list[Estimator], np.ndarray]:
-    """The rule that others fall back on, for each base that lacks it; and where each finds it."""
-    groups = [group for group, _, _ in plan.layout.places]
-    places = {groups[i]: i for i, estimator in enumerate(ruled) if estimator.k is RME.k}
-    added, usual = list[Estimator](), np.full(len(ruled), -1)
-    for i, estimator in enumerate(ruled):
-        if callable(estimator.k) and estimator.k is not RME.k:
-            if groups[i] not in places:
-                places[groups[i]] = len(ruled) + len(added)
-                added.append(dataclasses.replace(RME, base=estimator.base))
-            usual[i] = places[groups[i]]
-    return added, usual
+def _usual_rules(ruled: list[Estimator]) -> dict[Estimator, Estimator]:
+    """For each estimator with a rule of its own, the one that rules fall back on, on its base."""
+    on_base: dict[str, Estimator] = {}
+    return {
+        e: on_base.setdefault(digest(e.base), RME.on(e.base))
+        for e in ruled
+        if callable(e.k) and e.k is not RME.k
+    }
 
 
-def _without_penalty(estimator: Estimator, cell: Cell) -> Estimator | None:
-    """The fit that `Fit.tidy` would report, where that is not the estimator's own base."""
-    base = estimator.base.unshrunk()
-    if base is None or base is estimator.base:
-        return None
-    plain = Estimator(estimator.name, base=base)
-    return None if refusal(plain, cell) else plain
+def _unshrunk(estimator: Estimator, cell: Cell) -> Estimator:
+    """The one whose base gives the standard errors: as in `Fit.tidy`, or else its own."""
+    plain = estimator.unshrunk(options(cell).distribution)
+    return estimator if plain is None or refusal(plain, cell) else plain
 
 
 def _plan(estimators: Sequence[Estimator], cell: Cell) -> Plan:

@@ -31,6 +31,24 @@ def test_draws_have_their_mean_and_variance_and_their_outliers(distribution, var
     np.testing.assert_array_equal(spoilt[:, 18:], expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*(separation|unreliable)")
+def test_a_study_with_failures_grows_to_what_a_fresh_one_gives(tmp_path):
+    short, long = (jr.Design(distribution="binomial", **SHAPE | {"replications": r}) for r in (200, 400))
+    jr.sweep(short, "ML", out=tmp_path)
+    grown = jr.sweep(long, "ML", out=tmp_path)
+    X, y, beta = jr.simulate(long.cell())
+    fits = jr.solve_batch(np.c_[np.ones(20), X[0]], y, "ML", distribution="binomial")
+    errors = (fits.coef[:, 1:] - beta)[~np.isnan(fits.coef[:, 0])]
+    assert len(errors) < 400
+    assert grown.table.bias2[0] == pytest.approx(np.sum(errors.mean(axis=0) ** 2), rel=1e-9)
+    assert "ρ = 0.9" in (caption := grown.tables()[0].caption) and "σ" not in caption
+
+
+def test_the_default_has_intervals_for_counts():
+    study = jr.sweep(jr.Design(distribution="poisson", **SHAPE), "adaptive", measures="coverage")
+    assert 0.9 < study.table.coverage[0] <= 1
+
+
 def test_separation_is_counted_and_the_rest_is_measured(tmp_path):
     design = jr.Design(distribution="binomial", **SHAPE)
     with pytest.warns(UserWarning) as heard:

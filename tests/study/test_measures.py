@@ -118,3 +118,21 @@ def test_a_faulty_measure_is_refused_before_any_work(design, tmp_path, measure, 
 def test_records_must_be_asked_for(study):
     with pytest.raises(ValueError, match="keep=True"):
         study.records()
+
+
+def test_rmse_d_and_efficiency(design, tmp_path):
+    one = dataclasses.replace(design, rho=0.99, sigma=3, outliers=0)
+    study = sweep(one, ["OLS", "MRT"], measures=["rmse", "d"], keep=True, out=tmp_path)
+    table, losses = study.table, study.records().mse.to_numpy().reshape(-1, 2)
+    np.testing.assert_allclose(table.rmse**2, table.mse)
+    np.testing.assert_allclose(table.rmse_mcse, table.mcse / (2 * table.rmse))
+    np.testing.assert_array_equal(table.d, [np.nan, 0.5])
+
+    (relative,) = study.tables(relative_to="OLS")
+    np.testing.assert_allclose(relative.frame.iloc[0], table.mse[0] / table.mse)
+    others = losses.sum(axis=0) - losses
+    jackknife = np.std(others[:, 0] / others[:, 1]) * 399**0.5
+    np.testing.assert_allclose(relative.mcse[0], [0, jackknife], rtol=0.03, atol=1e-9)
+    assert relative.best.tolist() == [[False, True]] and "relative to OLS" in relative.to_latex()
+    with pytest.raises(ValueError, match="needs a loss"):
+        study.tables(measure="d", relative_to="OLS")

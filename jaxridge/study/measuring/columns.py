@@ -29,8 +29,13 @@ def levels(design: Design, cells: Sequence[Cell]) -> pd.DataFrame:
 
 
 def levels_in_play(design: Design, cells: Sequence[Cell]) -> pd.DataFrame:
-    """As `levels`, with NaN where a factor means nothing, as σ does for counts."""
-    frame, idle = levels(design, cells), [unused(cell.levels) for cell in cells]
+    """As `levels`, with NaN where a factor means nothing, as σ does for counts.
+
+    A generator may read any factor, but is taken to have no use for those that nobody has set.
+    """
+    frame, untouched = levels(design, cells), ["sigma"] * (design.sigma == (1,))
+    untouched += ["outliers"] * (design.outliers == (0,))
+    idle = [untouched if cell.generator else unused(cell.levels) for cell in cells]
     return frame.mask(np.array([frame.columns.isin(names) for names in idle]))
 
 

@@ -16,6 +16,7 @@ from jaxridge.study.presentation.markup import level_text, symbol
 from jaxridge.study.presentation.tables import settings
 
 MAX_PANELS = 100
+MAX_TICKS = 12
 _MARKERS = "osD^vPX"  # seven, so that no two of 70 lines share both colour and marker
 _MUTED: Any = {"color": "0.8", "linewidth": 0.8, "zorder": 1.5}
 
@@ -90,7 +91,8 @@ def _draw(
             ax.vlines(range(len(values)), low, high, color=look["color"], linewidth=0.8)
     if isinstance(scores.measure.best, int | float):
         ax.axhline(scores.measure.best, color="black", linewidth=0.6)
-    ax.set_xticks(range(len(unique)), list(map(level_text, unique)), parse_math=False)
+    ticks = range(0, len(unique), math.ceil(len(unique) / MAX_TICKS))
+    ax.set_xticks(ticks, [level_text(unique[tick]) for tick in ticks], parse_math=False)
     return lines, averaged
 
 

@@ -51,6 +51,10 @@ class Style:
             one_of("table option", name, vars(self))
         return dataclasses.replace(self, **changes)
 
+    def escaping(self, escape: Callable[[str], str]) -> Callable[[str], str]:
+        """That way to escape text, sparing any mathematics."""
+        return functools.partial(markup.with_math, escape) if self.math else escape
+
     def figure(self, value: float, digits: int | None = None) -> str:
         """A figure as text."""
         if self.decimals is None or not abs(value) < 1e15:
@@ -124,7 +128,7 @@ class Table:
     def to_markdown(self, **style: Any) -> str:
         """The caption and a pipe table."""
         table = self._restyled(style)
-        escape = table._escaping(markup.markdown_text)
+        escape = table.style.escaping(markup.markdown_text)
         grid = table._grid(escape, str, ("**{}**", "*{}*", "{}"))
         if table.style.transpose:  # a pipe table has one row of headings
             depth = len(self.row_headings)
@@ -145,9 +149,6 @@ class Table:
 
     def _restyled(self, changes: dict[str, Any]) -> "Table":
         return dataclasses.replace(self, style=self.style.but(**changes))
-
-    def _escaping(self, escape: Callable[[str], str]) -> Callable[[str], str]:
-        return functools.partial(markup.with_math, escape) if self.style.math else escape
 
     def _grid(
         self, escape: Callable[[str], str], numeral: Callable[[str], str], marks: Sequence[str]
@@ -171,7 +172,7 @@ class Table:
         return list(map(list, zip(*grid, strict=True))) if style.transpose else grid
 
     def _latex_panels(self) -> Iterator[str]:
-        style, escape = self.style, self._escaping(markup.latex_text)
+        style, escape = self.style, self.style.escaping(markup.latex_text)
         grid = self._grid(escape, markup.latex_number, latex.MARKS)
         plain = self._grid(str, lambda text: text.replace("e", "×1"), ("{} ", "{}", "{}"))
         widths = [
@@ -221,6 +222,35 @@ def settings(levels: pd.DataFrame, factors: Sequence[str]) -> dict[tuple[str, ..
     for row in range(len(levels)):
         found.setdefault(tuple(column[row] for column in columns), []).append(row)
     return found
+
+
+def to_latex(frame: pd.DataFrame, **style: Any) -> str:
+    """Any frame, such as that of `compare` or `Fit.tidy`, as a `table` environment for booktabs.
+
+    The options are those of `Study.tables`. Names stay text, and a missing figure is a dash.
+    """
+    how = Style().but(**style)
+    escape = how.escaping(markup.latex_text)
+
+    def entry(value: Any) -> tuple[str, str]:
+        """As it reads, and as it is set."""
+        if isinstance(value, float) and not np.isnan(value):
+            text = how.figure(value) if np.isfinite(value) else str(value)
+            return text, markup.latex_number(text)
+        return level_text(value), escape(level_text(value))
+
+    labels = frame.index.to_frame().map(level_text)
+    head = [*(name or "" for name in frame.index.names), *frame.columns]
+    rows = zip(labels.to_numpy(), frame.astype(object).to_numpy(), strict=True)
+    grid = np.array([list(map(entry, row)) for row in (head, *([*a, *b] for a, b in rows))])
+    depth = frame.index.nlevels
+    grid = grid.swapaxes(0, 1) if how.transpose else grid
+    widths = [max(markup.printed_width(x, how.math) for x in own) for own in grid[..., 0].T]
+    layout = latex.Frame(depth, 1, "l") if how.transpose else latex.Frame(1, depth, "l")
+    caption = escape(" ".join(filter(None, [how.caption, frame.attrs.get("note")])))
+    return "".join(
+        latex.panels(grid[..., 1].tolist(), layout, widths, how.width, caption, how.label)
+    )
 
 
 def latex_document(tables: Sequence[Table]) -> str:
