@@ -12,7 +12,7 @@ def study_with(design, names, losses, measures=()):
     measures, summaries = chosen_measures(measures, ()), {}
     for cell, loss in zip(design.cells, np.array(losses, float), strict=True):
         none, tallies = np.zeros(len(names)), Tallies(measures, keep=False)
-        totals = Totals(none, none[:, None], none + len(loss))
+        totals = Totals(none, none[:, None], none + len(loss), none + len(loss))
         tallies.add(Piece(0, names, {measure.source: loss.T for measure in measures}, totals))
         summaries[cell] = tallies.summary()
     return Study(design, names, measures, summaries)

@@ -25,7 +25,9 @@ def test_restricted_pretest_and_stein_follow_statsmodels_tests(distribution):
     found = solve_batch(X, Y, rivals, unpenalized=1, standardize=True, distribution=distribution)
     full, rejected = np.pad(R, ((0, 0), (1, 0))), set()
     for y, coef, k in zip(Y, found.coef, found.k[:, -1], strict=True):
-        model = sm.OLS(y, X).fit() if is_normal else sm.GLM(y, X, sm.families.Poisson()).fit(tol=1e-13)
+        model = (
+            sm.OLS(y, X).fit() if is_normal else sm.GLM(y, X, sm.families.Poisson()).fit(tol=1e-13)
+        )
         b, C = model.params, model.cov_params()
         b_R = b - C @ full.T @ np.linalg.solve(full @ C @ full.T, full @ b - r)
         test = model.wald_test((full, r), scalar=True)

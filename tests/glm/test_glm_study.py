@@ -33,7 +33,9 @@ def test_draws_have_their_mean_and_variance_and_their_outliers(distribution, var
 
 @pytest.mark.filterwarnings("ignore:.*(separation|unreliable)")
 def test_a_study_with_failures_grows_to_what_a_fresh_one_gives(tmp_path):
-    short, long = (jr.Design(distribution="binomial", **SHAPE | {"replications": r}) for r in (200, 400))
+    short, long = (
+        jr.Design(distribution="binomial", **SHAPE | {"replications": r}) for r in (200, 400)
+    )
     jr.sweep(short, "ML", out=tmp_path)
     grown = jr.sweep(long, "ML", out=tmp_path)
     X, y, beta = jr.simulate(long.cell())
