@@ -21,6 +21,7 @@ from jaxridge.solvers.newton import Border
 from jaxridge.solvers.reweighting import ZERO_SCALE, Linearisation, Root, damped_root
 
 EXACT_ROW = 100  # a row fits exactly within this many times its rounding error
+NEAR = 100  # scales
 
 
 class Influence(Protocol):
@@ -128,26 +129,30 @@ class Judged(NamedTuple):
 
 
 def judge(
-    rows: Rows, q: Array, at: Equations, root: Root, singular: Array, parameters: int
+    rows: Rows, loss: Influence, residuals: Array, root: Any, noise: Array, singular: Array, p: int
 ) -> Judged:
-    """Tell a proper root from an exact fit, a collapse and the other failures."""
-    noise = at.rounding.at(root.coordinates)
+    """Tell a proper root from an exact fit, a collapse and the other failures.
+
+    `root` has the `scale`, and says if it `converged`. Any `p` rows can be fitted exactly.
+    """
     is_zero = root.scale <= ZERO_SCALE * noise
     # At a zero scale, the rows that fit exactly keep their weight and the others lose it.
     scale = jnp.where(is_zero, EXACT_ROW * noise, root.scale)
-    u = standardise(at.y - fitted(q, root.coordinates), scale)
-    slopes = at.loss.slope(u)
+    u = standardise(residuals, scale)
+    slopes = loss.slope(u)
     inliers = rows.sum(slopes)
+    # A slow collapse stalls above the rounding error, but by then only p rows are near the fit.
+    is_near = rows.times(jnp.abs(u) < NEAR) > 0
     status = status_of(
         rows,
-        rows.n - parameters,
+        rows.n - p,
         singular,
-        jnp.append(root.coordinates, root.scale),
-        (Status.EXACT_FIT, is_zero & (inliers > parameters + 0.5)),
-        (Status.COLLAPSED, is_zero),
+        jnp.stack([jnp.sum(residuals), root.scale]),
+        (Status.EXACT_FIT, is_zero & (inliers > p + 0.5)),
+        (Status.COLLAPSED, is_zero | (jnp.sum(is_near) <= p)),
         (Status.STEP_LIMIT, ~root.converged),
     )
-    return Judged(status, at.loss.weight(u), slopes, root.scale * rows.n / inliers * at.loss.psi(u))
+    return Judged(status, loss.weight(u), slopes, root.scale * rows.n / inliers * loss.psi(u))
 
 
 def conclude_m_fit(
@@ -158,7 +163,10 @@ def conclude_m_fit(
     Given a `reliability` for each row, its X counts by that times its robust weight.
     """
     p, coordinates, trust = len(basis.r), root.coordinates, None
-    status, weights, slopes, residuals = judge(rows, basis.q, at, root, basis.singular, p)
+    errors, noise = at.y - fitted(basis.q, coordinates), at.rounding.at(coordinates)
+    status, weights, slopes, residuals = judge(
+        rows, at.loss, errors, root, noise, basis.singular, p
+    )
     coef, is_exact = dot(basis.r_inverse, coordinates), status == Status.EXACT_FIT.value
     if reliability is not None:
         trust, residuals = weights * reliability, residuals * jnp.sqrt(rows.mean(weights))

@@ -4,17 +4,18 @@ import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of, status_of
 from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.glm.likelihood import Likelihood
 from jaxridge.bases.irls import rounding_of
-from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, penalised_basis
+from jaxridge.bases.penalty import Penalising, centre, inverse_of, penalised_root
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.engine.basis import weighted_basis
 from jaxridge.engine.linalg import dot, fitted, root_or_zero
+from jaxridge.engine.normal_equations import normal_equations
 from jaxridge.engine.pytrees import pytree
 from jaxridge.solvers.reweighting import ZERO_SCALE
 
@@ -59,17 +60,18 @@ class Ridge(Penalising):
     k: Any
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
-        """Project y onto the basis that the penalty makes orthonormal."""
+        """Solve the normal equations, in the smaller of n and p unknowns."""
         columns = centre(rows, options)
-        penalties = columns.penalties(self.k)
-        basis = penalised_basis(rows, penalties)
-        coef = dot(basis.r_inverse, project(rows, basis.q, rows.y))
-        residuals = rows.y - fitted(rows.X, coef)
-        status = status_of(rows, rows.n, basis.singular, coef)
+        form = normal_equations(columns.design, columns.first, self.k)
+        counts = None if rows.counts is None else rows.counts.astype(rows.y.dtype)
+        solve = lax.stop_gradient(form).solver(lax.stop_gradient(counts), inverse_of)
+        root = penalised_root(form, rows.y, counts, rows.times, solve)
+        coef, residuals = columns.restore(root.coef), form.unit * root.residuals
+        status = status_of(rows, rows.n, root.is_singular, root.residuals)
         squares, weights = rows.sum(residuals**2), jnp.ones_like(residuals)
         scale, absent = root_or_zero(squares / rows.n), jnp.nan * squares
         fit = MFit(coef, scale, jnp.int32(0), status, absent, weights, absent, absent)
-        return conclude_penalised(rows, columns.spread, fit, self.k, penalties, residuals)
+        return columns.conclude(rows, fit, self.k, residuals)
 
 
 def project(rows: Rows, q: Array, values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, Literal
 
 import jax
@@ -24,6 +25,13 @@ HUBER_C = 1.345
 ScaleName = Literal["mad", "proposal2"]
 
 
+def require_positive(base: Base, *names: str) -> None:
+    """Refuse constants that are plain numbers, and not positive."""
+    for name in names:
+        if isinstance(value := getattr(base, name), Real) and not float(value) > 0:
+            raise ValueError(f"{type(base).__name__}'s {name} must be positive, not {value}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Loss(Base):
     """A loss of the standardised residual u. For your own, subclass it and define `weight`."""
@@ -33,9 +41,11 @@ class Loss(Base):
     def __post_init__(self) -> None:
         if self.scale not in ("mad", "proposal2"):
             raise ValueError(f"scale must be 'mad' or 'proposal2', not {self.scale!r}")
-        for name, value in vars(self).items():
-            if isinstance(value, float) and not value > 0:
-                raise ValueError(f"{type(self).__name__}'s {name} must be positive, not {value}")
+        # An integer in a user's loss may be a count or a switch.
+        is_ours = type(self).__module__ == __name__
+        require_positive(
+            self, *(n for n, x in vars(self).items() if is_ours or isinstance(x, float))
+        )
 
     def weight(self, u: Array) -> Array:
         """ψ(u) / u: the weight that IRLS gives a row."""
@@ -108,6 +118,28 @@ class Huber(Loss):
 
 @pytree
 @dataclasses.dataclass(frozen=True)
+class SmoothHuber(Loss):
+    """ψ(u) = c·tanh(u/c), from the loss log cosh. The default c gives 95% efficiency.
+
+    Its ψ' is continuous, so A² and the rules for k do not jump as c or the data move.
+    """
+
+    c: Any = 1.2047
+
+    def weight(self, u: Array) -> Array:
+        """tanh(v) / v at v = u/c. Near zero, its series keeps the derivatives accurate."""
+        v = u * (1 / self.c)
+        is_small = jnp.abs(v) < jnp.finfo(v.dtype).eps ** 0.25
+        small, large = jnp.where(is_small, v, 0), jnp.where(is_small, 1, v)
+        return jnp.where(is_small, 1 - small**2 / 3, jnp.tanh(large) / large)
+
+    def psi(self, u: Array) -> Array:
+        """c·tanh(u/c)."""
+        return self.c * jnp.tanh(u * (1 / self.c))
+
+
+@pytree
+@dataclasses.dataclass(frozen=True)
 class Bisquare(Loss):
     """Tukey's loss, which ignores rows beyond c. The default c gives 95% efficiency."""
 
@@ -137,7 +169,7 @@ class Hampel(Loss):
     def __post_init__(self) -> None:
         super().__post_init__()
         corners = self.a, self.b, self.c
-        if all(isinstance(x, float) for x in corners) and not self.a <= self.b < self.c:
+        if all(isinstance(x, Real) for x in corners) and not self.a <= self.b < self.c:
             raise ValueError(f"Hampel needs a <= b < c, not {corners}")
 
     def weight(self, u: Array) -> Array:

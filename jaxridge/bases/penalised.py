@@ -2,27 +2,31 @@
 
 import dataclasses
 import functools
+import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import block_diag
 
+from jaxridge.bases.active_set import Trial, active_set, clipped_root, noise_of
 from jaxridge.bases.base import Base, BaseResult, MFit, Options
 from jaxridge.bases.glm.adaptive import AdaptiveGlm
 from jaxridge.bases.glm.distributions import Distribution
-from jaxridge.bases.irls import Equations, differentiable, equations_of, irls, judge, rounding_of
-from jaxridge.bases.losses import Bisquare, Huber
-from jaxridge.bases.penalty import Penalising, centre, conclude_penalised
+from jaxridge.bases.irls import equations_of, irls, judge
+from jaxridge.bases.losses import Bisquare, Huber, require_positive
+from jaxridge.bases.penalty import Penalising, centre
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD, Mad
 from jaxridge.bases.status import Status
 from jaxridge.engine.decompositions import svd
-from jaxridge.engine.linalg import dot
+from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot
+from jaxridge.engine.normal_equations import Primal, normal_equations
 from jaxridge.engine.pytrees import pytree
 from jaxridge.engine.sharding import varying_with
-from jaxridge.solvers.reweighting import Root
 
 GRID = np.logspace(2, -7, 24)  # the candidates for k, as multiples of X'X's trace ÷ min(n, p)
 FOLDS = 5
@@ -34,14 +38,28 @@ INTERPOLATING = 0.01  # at this share of the held-out errors, the scale says a l
 class Penalised(Penalising):
     """The root of X'·sψ(r/s) = kβ, with Huber's ψ at c and the MAD scale s.
 
-    Unless k is given, it is the one with the smallest robust error in five-fold cross-validation.
+    k is a number, or one for each penalised column. Unless it is given, it is the one with the
+    smallest robust error in five-fold cross-validation.
     """
 
     k: Any = None
     c: Any = 1.345
 
+    def __post_init__(self) -> None:
+        require_positive(self, "c")
+        if isinstance(self.k, numbers.Real | list | tuple | np.ndarray):
+            if not np.all(np.asarray(self.k) >= 0):
+                raise ValueError(f"Penalised's k must not be negative, but is {self.k}")
+            if isinstance(self.k, list | tuple):
+                object.__setattr__(self, "k", np.asarray(self.k, float))
+
     def require_shape(self, n: int, p: int, options: Options) -> None:
-        """Each fold needs a row to spare."""
+        """Each fold needs a row to spare, and each penalised column a k."""
+        if jnp.shape(self.k if self.k is not None else 0) not in ((), (p - options.unpenalized,)):
+            raise ValueError(
+                f"Penalised's k must be a number, or one for each of the {p - options.unpenalized} "
+                f"penalised columns, but has shape {jnp.shape(self.k)}"
+            )
         if n < options.unpenalized + 2:
             raise ValueError(f"n = {n} is too few rows to cross-validate a penalty")
 
@@ -55,78 +73,103 @@ class Penalised(Penalising):
         return AdaptiveGlm(distribution)
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
-        """Choose k and find its root, then differentiate the equations in X's own coordinates."""
-        columns = centre(rows, options)
-        q, first = columns.design, columns.first
-        squares = rows.sum(q**2)
-        trace = jnp.sum(squares[first:])
-        typical = jnp.where(trace > 0, trace, 1) / jnp.minimum(rows.n, len(squares))
-        ks = typical * GRID.astype(q.dtype) if self.k is None else jnp.reshape(self.k, 1)
-        equations = equations_of(rows, jnp.sqrt(squares), Huber(self.c), Mad())
-        is_best, root = _choose(*lax.stop_gradient((rows._replace(X=q), equations, ks)), first)
-
-        k = jnp.sum(ks * is_best)
-        equations = equations._replace(penalty=jnp.where(np.arange(len(squares)) < first, 0, k))
-        root = differentiable(q, equations, root)
-        status, weights, _, residuals = judge(rows, q, equations, root, columns.singular, first)
-        coef, absent = columns.restore(root.coordinates), jnp.nan * k
-        fit = MFit(coef, root.scale, root.steps, status, absent, weights, absent, absent)
-        kinked = status == Status.EXACT_FIT.value
-        return conclude_penalised(
-            rows, columns.spread, fit, k, columns.penalties(k), residuals, None, kinked
+        """Choose k, search for the root, and solve the linear equations that hold around it."""
+        columns, (n, p) = centre(rows, options), rows.X.shape
+        first, centred = columns.first, rows._replace(X=columns.design)
+        # With few columns, many data sets are fitted side by side, and more steps cost less.
+        is_small = p < n and p <= LARGEST_ELIMINATION
+        axes = (
+            _principal_axes(centred, first)
+            if is_small and (self.k is None or not self.k.ndim)
+            else None
         )
+        centred = centred if axes is None else rows._replace(X=dot(centred.X, axes))
+        search = functools.partial(
+            _reweighted if is_small else active_set, c=lax.stop_gradient(self.c)
+        )
+        start = _start(centred, with_coef=is_small)
+        k = _cross_validated(search, centred, first, start) if self.k is None else self.k
+
+        form = normal_equations(centred.X, first, k)
+        found = search(form, centred, start=start)
+        root, scale = clipped_root(form, rows, self.c, found)
+        found = found._replace(scale=jnp.where(found.converged, scale, found.scale))
+        errors = form.unit * root.residuals
+        noise, is_singular = noise_of(form, rows, errors), columns.singular | root.is_singular
+        judged = judge(rows, Huber(self.c), errors, found, noise, is_singular, first)
+        coef = columns.restore(root.coef if axes is None else dot(axes, root.coef))
+        absent, kinked = jnp.nan * scale, judged.status == Status.EXACT_FIT.value
+        fit = MFit(
+            coef, found.scale, found.steps, judged.status, absent, judged.weights, absent, absent
+        )
+        return columns.conclude(rows, fit, k, judged.pseudo_residuals, kinked=kinked)
+
+
+def _principal_axes(rows: Rows, first: int) -> Array:
+    """A rotation that leaves the penalty as it is, and makes the penalised columns orthogonal."""
+    rows = lax.stop_gradient(rows)
+    columns = rows.X[:, first:]
+    axes = svd(dot(rows.times(columns).T, columns))[0]
+    return block_diag(jnp.eye(first, dtype=axes.dtype), axes)
+
+
+def _start(rows: Rows, with_coef: bool) -> Trial:
+    guess, coef = rows.mean(jnp.abs(rows.y)), jnp.zeros_like(rows.X[0]) if with_coef else None
+    start = Trial(jnp.zeros_like(rows.y), guess, (guess < 0).astype(jnp.int32), guess < 0, coef)
+    return lax.stop_gradient(start)
+
+
+def _reweighted(form: Primal, rows: Rows, c: Array, start: Trial) -> Trial:
+    """The root that IRLS reaches. Derivatives do not pass through."""
+    form, rows = lax.stop_gradient((form, rows))
+    lengths = form.importance(rows.counts)
+    equations = equations_of(rows, jnp.ones_like(lengths), Huber(c), Mad())
+    equations = equations._replace(penalty=form.penalties / lengths**2)
+    root = irls(form.X / lengths, equations, start.coef * lengths, start.scale)
+    coef = root.coordinates / lengths
+    return Trial(form.residuals(coef, rows.y), root.scale, root.steps, root.converged, coef)
 
 
 class _Candidate(NamedTuple):
     """One fold's fit on the way down the grid."""
 
     k: Array
-    root: Root
+    fit: Trial
     errors: Array
     is_final: Array  # it all but interpolates, or stands in for one that failed
 
 
-def _choose(rows: Rows, equations: Equations, ks: Array, first: int) -> tuple[Array, Root]:
-    """Which k is best, and its fit, found on the principal components: there are at most n."""
-    free, columns = jnp.split(rows.X, [first], axis=1)
-    _, sizes, directions = svd(columns * jnp.sqrt(rows.times(jnp.ones_like(columns[:, :1]))))
-    lengths = jnp.sqrt(sizes**2 + ks[-1])
-    q = jnp.append(free, dot(columns, directions.T / lengths), axis=1)
-    equations = equations._replace(rounding=rounding_of(rows, jnp.ones_like(q[0])))
-
-    def fit(part: Rows, k: Array, start: Root) -> Root:
-        penalty = jnp.append(jnp.zeros(first, q.dtype), k / lengths**2)
-        n = jnp.asarray(part.n, q.dtype)
-        return irls(q, equations._replace(counts=part.counts, n=n, penalty=penalty), *start[:2])
+def _cross_validated(search: Callable[..., Trial], rows: Rows, first: int, start: Trial) -> Array:
+    """The k of the grid with the least robust error. It keeps its ratio to X'X's trace."""
+    trace, eps = jnp.sum(rows.sum(rows.X[:, first:] ** 2)), jnp.finfo(rows.y.dtype).eps
+    typical = jnp.where(trace > 0, trace, 1) / jnp.minimum(rows.n, rows.X.shape[1])
+    grid = GRID if start.coef is not None else GRID[1000 * eps < GRID]  # which rounding would hide
+    rows, ks = lax.stop_gradient((rows, typical * grid.astype(rows.y.dtype)))
+    form = normal_equations(rows.X, first, ks[-1])
 
     def errors_along_grid(train: Array, test: Array) -> Array:
         def descend(last: _Candidate, k: Array) -> tuple[_Candidate, Array]:
             """Fit from the last k's root. A path that has ended repeats its last fit, in a step."""
-            root = fit(rows._replace(counts=train), jnp.where(last.is_final, last.k, k), last.root)
-            errors = jnp.abs(rows.y - dot(q, root.coordinates))
+            at = form.at(jnp.where(last.is_final, last.k, k))
+            fit = search(at, rows._replace(counts=train), start=last.fit)
+            errors = jnp.abs(fit.residuals)
             held_out = rows._replace(counts=test).median_size(errors)
-            new = _Candidate(k, root, errors, root.scale < INTERPOLATING * held_out)
-            is_valid = ~last.is_final & root.converged & ~jnp.any(jnp.isnan(errors))
+            new = _Candidate(k, fit, errors, fit.scale < INTERPOLATING * held_out)
+            is_valid = ~last.is_final & fit.converged & ~jnp.any(jnp.isnan(errors))
             lasting = jnp.where(last.is_final, last.errors, jnp.inf)
-            kept = last._replace(errors=lasting, is_final=~zero.converged)
+            kept = last._replace(errors=lasting, is_final=~start.converged)
             now = jax.tree.map(functools.partial(jnp.where, is_valid), new, kept)
             return now, now.errors
 
-        start = _Candidate(ks[0], zero, jnp.full_like(rows.y, jnp.inf), zero.converged)
-        return lax.scan(descend, varying_with(start, rows), ks)[1].T
+        unfitted = _Candidate(ks[0], start, jnp.full_like(rows.y, jnp.inf), start.converged)
+        return lax.scan(descend, varying_with(unfitted, rows), ks)[1].T
 
-    guess = rows.mean(jnp.abs(rows.y))
-    zero = Root(jnp.zeros_like(q[0]), guess, (guess < 0).astype(jnp.int32), guess < 0)
-    is_best = jnp.ones(1, bool)
-    if len(ks) > 1:
-        train, test = _folds(rows)
-        errors = lax.map(lambda fold: errors_along_grid(*fold), (train, test)).reshape(-1, len(ks))
-        tested = Rows(errors, errors[:, 0], test.ravel())
-        scale = jnp.min(tested.median_size(errors)) / NORMAL_MAD
-        is_best = jnp.arange(len(ks)) == jnp.argmin(tested.sum(Bisquare().chi(errors / scale)))
-    root = fit(rows, jnp.sum(ks * is_best), zero)
-    slopes = dot(root.coordinates[first:] / lengths, directions)
-    return is_best, root._replace(coordinates=jnp.append(root.coordinates[:first], slopes))
+    train, test = _folds(rows)
+    errors = lax.map(lambda fold: errors_along_grid(*fold), (train, test)).reshape(-1, len(ks))
+    tested = Rows(errors, errors[:, 0], test.ravel())
+    scale = jnp.min(tested.median_size(errors)) / NORMAL_MAD
+    best = jnp.argmin(tested.sum(Bisquare().chi(errors / scale)))
+    return typical * jnp.asarray(grid, typical.dtype)[best]
 
 
 def _folds(rows: Rows) -> tuple[Array, Array]:

@@ -3,13 +3,16 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of
 from jaxridge.bases.rows import Rows
 from jaxridge.engine.basis import Basis, factorise, weighted_basis
+from jaxridge.engine.decompositions import triangular_root
 from jaxridge.engine.folds import row_sum
-from jaxridge.engine.linalg import dot, root_or_zero, total
+from jaxridge.engine.linalg import dot, fitted, root_or_zero, total
+from jaxridge.engine.normal_equations import Form, Map
+from jaxridge.solvers.refinement import ACCURATE, refined_root
 
 LARGE_SIGNAL = 1.5  # the sum of the prior variances at which half of the scepticism applies
 
@@ -54,10 +57,29 @@ class Centred(NamedTuple):
         """A penalty on `design` as the diagonal of K on X."""
         return jnp.append(jnp.zeros(self.first, self.spread.dtype), k * self.spread**2)
 
+    def conclude(
+        self,
+        rows: Rows,
+        fit: MFit,
+        k: Array,
+        residuals: Array,
+        trust: Any = None,
+        kinked: Any = False,
+    ) -> BaseResult:
+        """`conclude_penalised`, for a penalty on `design`."""
+        one_k = mean_k(rows.sum(self.design[:, self.first :] ** 2), k) if k.ndim else k
+        penalties = self.penalties(k)
+        return conclude_penalised(
+            rows, self.spread, fit, one_k, penalties, residuals, trust, kinked
+        )
+
 
 def centre(rows: Rows, options: Options) -> Centred:
     """Take the free columns out of the others."""
     free, columns = jnp.split(rows.X, [options.unpenalized], axis=1)
+    if not (options.unpenalized or options.standardize):
+        ones = jnp.ones(columns.shape[1], columns.dtype)
+        return Centred(rows.X, free[:0], columns[:0], ones, ones > 0)
     free_inverse = free[:0]
     if options.unpenalized:
         free, _, free_inverse = weighted_basis(free, rows.counts)
@@ -72,6 +94,40 @@ def centre(rows: Rows, options: Options) -> Centred:
         spread, varies = jnp.ones_like(squares), jnp.ones_like(varies)
     design = jnp.append(free, centred * (varies / spread), axis=1)
     return Centred(design, free_inverse, overlap, spread, varies)
+
+
+def inverse_of(matrix: Array) -> Map:
+    """The product with a positive definite matrix's inverse: NaN if that has hardly a digit left.
+
+    Unlike a triangular solve, it becomes one matrix product for the responses that share an X.
+    """
+    r_inverse = triangular_root(matrix)[1]
+    inflation = jnp.max(jnp.diag(matrix) * jnp.sum(r_inverse**2, axis=1))
+    usable = jnp.where(inflation * jnp.finfo(matrix.dtype).eps < 1 / 16, 1, jnp.nan)
+    return lambda side: fitted(r_inverse, usable * dot(side, r_inverse))
+
+
+class PenalisedRoot(NamedTuple):
+    """A solution of the normal equations."""
+
+    coef: Array
+    residuals: Array  # in the form's unit
+    is_singular: Array  # refinement failed, though y is finite
+
+
+def penalised_root(
+    form: Form, y: Array, weights: Array | None, score: Map, solve: Map
+) -> PenalisedRoot:
+    """The fit, and its derivative, for a linear `score` with this diagonal and this solver."""
+    unknowns, error = refined_root(
+        lambda unknowns: form.equations(unknowns, lambda eta: y - eta, score),
+        solve,
+        *lax.stop_gradient((solve(form.side(y, score)), form.importance(weights))),
+    )
+    eps = jnp.finfo(y.dtype).eps
+    is_accurate = jnp.maximum(error, eps * form.cancellation(unknowns, score)) <= eps**ACCURATE
+    is_singular = ~is_accurate & jnp.all(jnp.isfinite(y))
+    return PenalisedRoot(form.coef(unknowns, score), form.residuals(unknowns, y), is_singular)
 
 
 def mean_k(sizes: Array, ks: Array, among: Any = True) -> Array:
