@@ -3,6 +3,9 @@
 Given those rows and their signs, the fit is linear in the threshold c·s. So each step factorises
 once, finds the threshold from the median residual, and moves every row that is on the wrong side of
 it. This is the primal-dual active set method, and it ends at the exact root in about five steps.
+
+It can cycle. Then it starts again with no row clipped, and lowers the threshold only as far as the
+next row's crossing each time. That follows the path of exact solutions, which must meet a root.
 """
 
 import functools
@@ -23,8 +26,8 @@ from jaxridge.engine.sharding import varying_with
 from jaxridge.solvers.reweighting import ZERO_SCALE
 
 FIRST_RADIUS = 0.3  # of a step in log s. With longer ones, it may pass the root that IRLS reaches
-SCALE_STEPS = 3  # for each factorisation
-PATIENCE, MOST_STEPS = 15, 300  # after the first, rows move one at a time, which breaks cycles
+SCALE_STEPS = 40  # at most, for each factorisation; two or three are usual
+PATIENCE = 25  # steps, after which the search follows the path
 
 
 class Trial(NamedTuple):
@@ -93,62 +96,93 @@ def _cholesky(matrix: Array) -> Map:
     return functools.partial(cho_solve, (lax.linalg.cholesky(matrix, symmetrize_input=False), True))
 
 
-def _search(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
-    eps = jnp.finfo(c.dtype).eps
+class _State(NamedTuple):
+    trial: Trial
+    signs: Array
+    radius: Array  # with the sign of the scale's last move
 
-    def step(state: tuple[Trial, Array, Array]) -> tuple[Trial, Array, Array]:
-        last, signs, radius = state  # the radius has the sign of the last move
+
+def _search(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
+    slack = jnp.finfo(c.dtype).eps ** 0.6  # or rounding could move a row back and forth for ever
+    most_steps = PATIENCE + 4 * len(rows.y)
+
+    def step(state: _State) -> _State:
+        last, signs, radius = state
         weights, pulls = _weights_and_pulls(rows, c, signs)
         sides = form.side(rows.y, functools.partial(counted, weights)), form.side_of_scores(pulls)
         solved = jax.vmap(form.solver(weights, _cholesky))(jnp.stack(sides))
-        at_zero, per_scale = form.residuals(solved[0], rows.y), form.residuals(solved[1], 0)
+        line = _Line(form.residuals(solved[0], rows.y), form.residuals(solved[1], 0))
 
-        # Rounding could move a row on the threshold back and forth for ever.
-        slack = eps**0.75 * jnp.minimum(last.steps + 1, 2 * PATIENCE) ** 2
-        reach = jnp.where(last.steps == 0, jnp.inf, jnp.abs(radius))
-        scale, is_root = _scale(
-            at_zero, per_scale, rows.counts, last.scale / form.unit, reach, slack
-        )
-        residuals = at_zero + scale * per_scale
-        is_clipped = signs != 0
-        excess = jnp.where(is_clipped, signs * residuals, jnp.abs(residuals)) / (c * scale) - 1
-        moves = rows.times(jnp.where(is_clipped, -excess, excess) - slack) > 0
-        is_last = jnp.cumsum(moves) == jnp.sum(moves)
-        moves &= is_last | (last.steps < PATIENCE)
+        is_clipped, previous = signs != 0, last.scale / form.unit
+        thresholds = c * jnp.where(is_clipped, 1 - slack, 1 + slack)
+        corner = jnp.minimum(line.corner(rows, signs, thresholds), previous) * (1 - slack)
+        reach = jnp.where(last.steps == 0, jnp.inf, jnp.exp(jnp.abs(radius)))
+        on_path = last.steps >= PATIENCE
+        least = jnp.where(on_path, corner, jnp.minimum(corner, previous / reach))
+        guess = jnp.where(on_path, corner, previous)
+        scale, is_root = line.scale(rows, guess, least, jnp.fmin(previous * reach, jnp.inf), slack)
+
+        residuals = line.at_zero + scale * line.per_scale
+        limits = thresholds * scale
+        is_wrong = jnp.where(is_clipped, signs * residuals < limits, jnp.abs(residuals) > limits)
+        moves = rows.times(is_wrong) > 0
         signs = jnp.where(moves, jnp.where(is_clipped, 0, jnp.sign(residuals)), signs)
+        has_turned = (last.steps > 1) & ((scale - previous) * radius < 0)
+        radius = jnp.clip(radius * jnp.where(has_turned, -0.5, jnp.where(is_root, 1, 1.3)), -1, 1)
 
         residuals, scale = form.unit * residuals, form.unit * scale
         is_zero = scale <= ZERO_SCALE * noise_of(form, rows, residuals)
         converged = (is_root & ~jnp.any(moves)) | is_zero
-        has_turned = (last.steps > 1) & ((scale - last.scale) * radius < 0)
-        radius *= jnp.where(has_turned, -0.5, jnp.where(is_root, 1, 1.5))
-        return Trial(residuals, scale, last.steps + 1, converged), signs, radius
+        restarts = (last.steps + 1 == PATIENCE) & ~converged
+        trial = Trial(residuals, jnp.where(restarts, jnp.inf, scale), last.steps + 1, converged)
+        return _State(trial, jnp.where(restarts, 0, signs), radius)
 
-    def is_due(state: tuple[Trial, Array, Array]) -> Array:
-        return ~state[0].converged & (state[0].steps < MOST_STEPS) & jnp.isfinite(state[0].scale)
+    def is_due(state: _State) -> Array:
+        trial = state.trial
+        return ~trial.converged & (trial.steps < most_steps) & ~jnp.isnan(jnp.sum(trial.residuals))
 
     start = start._replace(steps=jnp.int32(0), converged=jnp.array(False))
-    first = varying_with((start, _signs(c, start), jnp.full_like(c, -FIRST_RADIUS)), form, rows)
-    return lax.while_loop(is_due, step, first)[0]
+    first = _State(start, _signs(c, start), jnp.full_like(c, -FIRST_RADIUS))
+    return lax.while_loop(is_due, step, varying_with(first, form, rows)).trial
 
 
-def _scale(
-    at_zero: Array, per_scale: Array, counts: Array | None, last: Array, reach: Array, slack: Array
-) -> tuple[Array, Array]:
-    """Newton's steps toward the s that is the scale of its own residuals, and whether it is one."""
+class _Line(NamedTuple):
+    """The residuals as a function of the scale, while the same rows are clipped."""
 
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        scale, _, steps = state
-        residuals = at_zero + scale * per_scale
-        middle = Mad().near(residuals, scale, counts).gradient
-        # The line through this point may have no stable root. Then the step goes as far as it may.
-        gap, slope = dot(middle, residuals) - scale, dot(middle, per_scale)
-        target = jnp.where(
-            slope < 1, dot(middle, at_zero) / (1 - slope), scale * 4 ** jnp.sign(gap)
-        )
-        target = jnp.clip(target, last * jnp.exp(-reach), (last + tiny) * jnp.exp(reach))
-        return target, jnp.abs(gap) <= slack * scale, steps + 1
+    at_zero: Array
+    per_scale: Array
 
-    tiny = jnp.finfo(last.dtype).tiny
-    start = varying_with((last, jnp.array(False), jnp.int32(0)), at_zero)
-    return lax.while_loop(lambda state: ~state[1] & (state[2] < SCALE_STEPS), step, start)[:2]
+    def corner(self, rows: Rows, signs: Array, thresholds: Array) -> Array:
+        """The first scale, on the way down, at which a row crosses its threshold."""
+        sides = jnp.where(signs == 0, jnp.sign(self.at_zero), signs)
+        crossings = sides * self.at_zero / (thresholds - sides * self.per_scale)
+        crosses = rows.times(signs * self.at_zero <= 0) > 0
+        return jnp.max(jnp.where(crosses & (crossings > 0), crossings, 0))
+
+    def scale(
+        self, rows: Rows, guess: Array, least: Array, most: Array, tolerance: float
+    ) -> tuple[Array, Array]:
+        """The s that is the scale of its residuals, or the bound on the way there; and which.
+
+        Newton's method finds it, with bisection where that would leave the bracket.
+        """
+
+        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            _, scale, below, above, _, steps = state
+            middle = Mad().near(self.at_zero + scale * self.per_scale, scale, rows.counts).gradient
+            level, slope = dot(middle, self.at_zero), dot(middle, self.per_scale)
+            gap = level + (slope - 1) * scale
+            below, above = jnp.where(gap > 0, scale, below), jnp.where(gap > 0, above, scale)
+            target = jnp.where(slope < 1, level / (1 - slope), scale * 4 ** jnp.sign(gap))
+            is_inside = (below < target) & (target < above)
+            target = jnp.clip(jnp.where(is_inside, target, (below + above) / 2), least, most)
+            return scale, target, below, above, jnp.abs(gap) <= tolerance * scale, steps + 1
+
+        def is_due(state: tuple[Array, ...]) -> Array:
+            scale, target, _, _, is_root, steps = state
+            return (steps == 0) | ~is_root & (jnp.abs(target - scale) > 0) & (steps < SCALE_STEPS)
+
+        zero = jnp.zeros_like(guess)
+        start = guess, guess, zero, zero + jnp.inf, zero > 0, zero
+        scale, *_, is_root, _ = lax.while_loop(is_due, step, varying_with(start, self))
+        return scale, is_root
