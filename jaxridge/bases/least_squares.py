@@ -67,7 +67,7 @@ class Ridge(Penalising):
         solve = lax.stop_gradient(form).solver(lax.stop_gradient(counts), inverse_of)
         root = penalised_root(form, rows.y, counts, rows.times, solve)
         coef, residuals = columns.restore(root.coef), form.unit * root.residuals
-        status = status_of(rows, rows.n, root.is_singular, root.residuals)
+        status = status_of(rows, rows.n, root.is_singular, rows.y)
         squares, weights = rows.sum(residuals**2), jnp.ones_like(residuals)
         scale, absent = root_or_zero(squares / rows.n), jnp.nan * squares
         fit = MFit(coef, scale, jnp.int32(0), status, absent, weights, absent, absent)

@@ -74,43 +74,38 @@ class Penalised(Penalising):
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Choose k, search for the root, and solve the linear equations that hold around it."""
-        columns, (n, p) = centre(rows, options), rows.X.shape
-        first, centred = columns.first, rows._replace(X=columns.design)
+        columns, (n, p), c = centre(rows, options), rows.X.shape, self.c
+        first, design, axes = columns.first, columns.design, None
         # With few columns, many data sets are fitted side by side, and more steps cost less.
         is_small = p < n and p <= LARGEST_ELIMINATION
-        axes = (
-            _principal_axes(centred, first)
-            if is_small and (self.k is None or not self.k.ndim)
-            else None
-        )
-        centred = centred if axes is None else rows._replace(X=dot(centred.X, axes))
-        search = functools.partial(
-            _reweighted if is_small else active_set, c=lax.stop_gradient(self.c)
-        )
+        if is_small and (self.k is None or self.k.ndim == 0):
+            axes = _principal_axes(*lax.stop_gradient((rows, design[:, first:])))
+            design = dot(design, axes)
+        centred = rows._replace(X=design)
+        search = functools.partial(_reweighted if is_small else active_set, c=lax.stop_gradient(c))
         start = _start(centred, with_coef=is_small)
         k = _cross_validated(search, centred, first, start) if self.k is None else self.k
 
-        form = normal_equations(centred.X, first, k)
+        form = normal_equations(design, first, k)
         found = search(form, centred, start=start)
-        root, scale = clipped_root(form, rows, self.c, found)
+        root, scale = clipped_root(form, rows, c, found)
         found = found._replace(scale=jnp.where(found.converged, scale, found.scale))
-        errors = form.unit * root.residuals
-        noise, is_singular = noise_of(form, rows, errors), columns.singular | root.is_singular
-        judged = judge(rows, Huber(self.c), errors, found, noise, is_singular, first)
-        coef = columns.restore(root.coef if axes is None else dot(axes, root.coef))
-        absent, kinked = jnp.nan * scale, judged.status == Status.EXACT_FIT.value
-        fit = MFit(
-            coef, found.scale, found.steps, judged.status, absent, judged.weights, absent, absent
+        errors, is_singular = form.unit * root.residuals, columns.singular | root.is_singular
+        errors = jnp.where(jnp.isfinite(rows.y), errors, jnp.nan)
+        noise = noise_of(form, rows, errors)
+        status, weights, _, residuals = judge(
+            rows, Huber(c), errors, found, noise, is_singular, first
         )
-        return columns.conclude(rows, fit, k, judged.pseudo_residuals, kinked=kinked)
+        coef = columns.restore(root.coef if axes is None else dot(axes, root.coef))
+        absent, kinked = jnp.nan * scale, status == Status.EXACT_FIT.value
+        fit = MFit(coef, found.scale, found.steps, status, absent, weights, absent, absent)
+        return columns.conclude(rows, fit, k, residuals, kinked=kinked)
 
 
-def _principal_axes(rows: Rows, first: int) -> Array:
+def _principal_axes(rows: Rows, penalised: Array) -> Array:
     """A rotation that leaves the penalty as it is, and makes the penalised columns orthogonal."""
-    rows = lax.stop_gradient(rows)
-    columns = rows.X[:, first:]
-    axes = svd(dot(rows.times(columns).T, columns))[0]
-    return block_diag(jnp.eye(first, dtype=axes.dtype), axes)
+    axes = svd(dot(rows.times(penalised).T, penalised))[0]
+    return block_diag(jnp.eye(rows.X.shape[1] - len(axes), dtype=axes.dtype), axes)
 
 
 def _start(rows: Rows, with_coef: bool) -> Trial:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxridge.engine.derivatives import is_differentiated
 from jaxridge.engine.linalg import counted
 from jaxridge.engine.median import quantile_size
 
@@ -55,15 +56,21 @@ class Rows(NamedTuple):
         return (above - below).T
 
     def present(self) -> "Rows":
-        """With zeros in each row of weight zero. A negative or infinite weight gives NaN."""
+        """With zeros in each row of weight zero. A negative or infinite weight gives NaN.
+
+        A derivative in such a weight needs the row's values, so then any usable ones stay.
+        """
         if self.counts is None:
             return self
-        counts = self.counts
-        filler = 0 if counts.dtype == bool else jnp.where(counts == 0, 0, jnp.nan)
-        keep = counts if counts.dtype == bool else (counts > 0) & (counts < jnp.inf)
-        X, y, offset = jax.tree.map(
-            lambda x: jnp.where(keep, x.T, filler).T.astype(x.dtype), (self.X, self.y, self.offset)
-        )
+        counts, values = self.counts, (self.X, self.y, self.offset)
+        keep, filler = counts, jnp.zeros((), self.y.dtype)
+        if counts.dtype != bool:
+            sizes = jnp.abs(jnp.column_stack(jax.tree.leaves(values)))
+            is_usable = jnp.all(sizes < jnp.finfo(sizes.dtype).max ** 0.25, axis=1)
+            is_valued = (counts == 0) & is_usable & is_differentiated(counts)
+            keep = (counts > 0) & (counts < jnp.inf) | is_valued
+            filler = jnp.where(counts == 0, filler, jnp.nan)
+        X, y, offset = jax.tree.map(lambda x: jnp.where(keep, x.T, filler).T, values)
         return Rows(X, y, counts, offset)
 
 

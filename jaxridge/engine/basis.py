@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,38 +50,40 @@ class Basis(NamedTuple):
 
 
 def weighted_basis(X: Array, counts: Array | None) -> Basis:
-    """The basis that is orthonormal over the counted rows. Those of weight zero must hold zeros."""
-    is_mask = counts is None or counts.dtype == bool
-    return factorise(X) if is_mask else scaled_basis(X, counts, jnp.ones(len(X), X.dtype))
+    """The basis that is orthonormal over the counted rows. Those that a mask drops hold zeros."""
+    return factorise(X, None if counts is None or counts.dtype == bool else counts)
 
 
 def scaled_basis(X: Array, counts: Array | None, factors: Array) -> Basis:
     """The basis that is orthonormal over the counted rows, each times its factor."""
-    if counts is not None:
-        factors *= jnp.sqrt(jnp.where(counts > 0, counts.astype(X.dtype), 1))
-    basis = factorise(X * factors[:, None])
+    basis = weighted_basis(X * factors[:, None], counts)
     return basis._replace(q=basis.q / factors[:, None])
 
 
 @jax.custom_jvp
-def factorise(X: Array) -> Basis:
+def factorise(X: Array, weights: Array | None = None) -> Basis:
     """QR by two Cholesky passes, which unlike Householder's method batch well on any device.
 
     The first pass only preconditions X. The second sees nearly orthonormal columns, so no digits
     are lost to squaring.
     """
-    return all_at_once(_factorise_all, X)
+    if weights is None:
+        return all_at_once(_factorise_all, X)
+    roots = jnp.sqrt(weights)[:, None]
+    basis = all_at_once(_factorise_all, X * roots)
+    return basis._replace(q=basis.q / jnp.where(roots > 0, roots, 1))
 
 
 @factorise.defjvp
-def _factorise_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Basis, Basis]:
-    basis = factorise(*primals)
-    refine = functools.partial(_second_pass, *lax.stop_gradient((basis.r, basis.r_inverse)))
-    return basis, jax.jvp(refine, primals, tangents)[1]
+def _factorise_jvp(primals: Any, tangents: Any) -> tuple[Basis, Basis]:
+    """One more pass, which takes no square root of a weight, and so has a derivative at 0."""
+    _, r, r_inverse = factorise(*lax.stop_gradient(primals))
+    return jax.jvp(functools.partial(_second_pass, r, r_inverse), primals, tangents)
 
 
-def _second_pass(r: Array, r_inverse: Array, X: Array) -> Basis:
-    return Basis(dot(X, r_inverse), r, r_inverse).reweighted(jnp.ones((), X.dtype))[0]
+def _second_pass(r: Array, r_inverse: Array, X: Array, weights: Array | None = None) -> Basis:
+    basis = Basis(dot(X, r_inverse), r, r_inverse)
+    return basis.reweighted(jnp.ones((), X.dtype) if weights is None else weights)[0]
 
 
 def _factorise_all(designs: Array, _: tuple[()]) -> Basis:

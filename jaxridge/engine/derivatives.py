@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
+from jaxridge.engine.batching import anyone
 from jaxridge.engine.sharding import varying_with
 
 
@@ -29,6 +30,18 @@ def _spoil(tangent: Array, flag: Array) -> Array:
 def is_perturbed(tangents: Any) -> bool:
     """Whether a derivative is being taken with respect to any of these inputs."""
     return not all(isinstance(t, SymbolicZero) for t in jax.tree.leaves(tangents))
+
+
+@jax.custom_jvp
+def is_differentiated(x: Array) -> Array:
+    """Whether any transformation is taking a derivative with respect to x."""
+    return jnp.array(False)
+
+
+@functools.partial(is_differentiated.defjvp, symbolic_zeros=True)
+def _is_differentiated_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
+    flag = is_differentiated(*primals) | is_perturbed(tangents)
+    return flag, zero_from_primal(flag)
 
 
 def linearize(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any, Any]:
@@ -51,7 +64,8 @@ def spoiled(changes: Any, causes: Any, flags: Any) -> Any:
             return change
         return change + _spoil(jnp.broadcast_to(alarm.astype(change.dtype), change.shape), flag)
 
-    anywhere = functools.reduce(jnp.logical_or, map(jnp.any, jax.tree.leaves(flags)))
+    # One flag for a whole batch, or a tangent that its members share would be copied for each.
+    anywhere = anyone(functools.reduce(jnp.logical_or, map(jnp.any, jax.tree.leaves(flags))))
     alarm = sum((jnp.sum(_spoil(t, anywhere)) for t in causes), jnp.zeros(()))
     return jax.tree.map(spoil, changes, flags)
 

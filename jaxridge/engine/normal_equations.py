@@ -174,7 +174,7 @@ def normal_equations(X: Array, first: int, k: Array) -> Form:
     free, columns = jnp.split(X, [first], axis=1)
     kernel = dot(columns if k.ndim == 0 else columns * variances, columns.T)
     if first:  # Any V will do for free columns. This one keeps the kernel well conditioned.
-        typical = lax.stop_gradient(jnp.mean(jnp.diag(kernel)) + unit)
+        typical = lax.stop_gradient(jnp.mean(jnp.diag(kernel))) + jnp.finfo(X.dtype).eps ** 2
         kernel += typical * dot(free, free.T)
         variances = jnp.append(jnp.full(first, typical), jnp.broadcast_to(variances, p - first))
     return Dual(X, free, variances, unit, lax.stop_gradient(kernel))

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.sparse.linalg import bicgstab
 
 from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.linalg import dot
+from jaxridge.solvers.krylov import krylov_solve
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -44,7 +43,4 @@ def _implicit_point_jvp(update: Callable[..., Array], primals: Any, tangents: An
     _, push = jax.jvp(lambda data: update(point, data), (data,), (tangents[1],))
     _, slope = jax.linearize(lambda point: update(point, data), point)
 
-    def solve(operator: Callable[[Array], Array], side: Array) -> Array:
-        return bicgstab(operator, side, tol=jnp.finfo(point.dtype).eps ** 0.7, maxiter=500)[0]
-
-    return point, lax.custom_linear_solve(lambda x: x - slope(x), push, solve, solve)
+    return point, lax.custom_linear_solve(lambda x: x - slope(x), push, krylov_solve, krylov_solve)

@@ -45,6 +45,7 @@ def refined_root(
     """`refine`, with the root's implicit derivative, which is refined in the same way.
 
     So a derivative costs a few products, and no factorisation. It is NaN if refinement fails.
+    A root that is not finite is given as zeros, which cannot spoil a gradient that a batch shares.
     """
 
     def transposed(side: Array) -> Array:
@@ -52,7 +53,8 @@ def refined_root(
 
     def solve(inverse: Map, importance: Any, jacobian: Map, side: Array) -> Array:
         found, error = refine(lambda x: jacobian(x) - side, inverse, -inverse(side), importance)
-        return jnp.where(error <= jnp.finfo(error.dtype).eps ** USABLE, found, jnp.nan)
+        found = jnp.where(error <= jnp.finfo(error.dtype).eps ** USABLE, found, jnp.nan)
+        return jnp.where(jnp.all(side == 0), 0, found)
 
     def solve_tangent(jacobian: Map, side: Array) -> Array:
         forward = functools.partial(solve, inverse, importance)
@@ -60,6 +62,7 @@ def refined_root(
         return lax.custom_linear_solve(jacobian, side, forward, backward)
 
     def find(equations: Map, start: Array) -> tuple[Array, Array]:
-        return refine(equations, inverse, start, importance)
+        root, error = refine(equations, inverse, start, importance)
+        return jnp.where(jnp.isfinite(error), root, 0), error
 
     return lax.custom_root(equations, start, find, solve_tangent, has_aux=True)
