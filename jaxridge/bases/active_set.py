@@ -122,7 +122,7 @@ def _search(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
         guess = jnp.where(on_path, corner, previous)
         scale, is_root = line.scale(rows, guess, least, jnp.fmin(previous * reach, jnp.inf), slack)
 
-        residuals = line.at_zero + scale * line.per_scale
+        residuals = line.at(scale)
         limits = thresholds * scale
         is_wrong = jnp.where(is_clipped, signs * residuals < limits, jnp.abs(residuals) > limits)
         moves = rows.times(is_wrong) > 0
@@ -146,11 +146,25 @@ def _search(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
     return lax.while_loop(is_due, step, varying_with(first, form, rows)).trial
 
 
+class _Bracket(NamedTuple):
+    scale: Array
+    target: Array
+    residuals: Array  # at the target. Computed twice, they might not equal their own median
+    below: Array
+    above: Array
+    is_root: Array
+    steps: Array
+
+
 class _Line(NamedTuple):
     """The residuals as a function of the scale, while the same rows are clipped."""
 
     at_zero: Array
     per_scale: Array
+
+    def at(self, scale: Array) -> Array:
+        """The residuals."""
+        return self.at_zero + scale * self.per_scale
 
     def corner(self, rows: Rows, signs: Array, thresholds: Array) -> Array:
         """The first scale, on the way down, at which a row crosses its threshold."""
@@ -167,22 +181,28 @@ class _Line(NamedTuple):
         Newton's method finds it, with bisection where that would leave the bracket.
         """
 
-        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            _, scale, below, above, _, steps = state
-            middle = Mad().near(self.at_zero + scale * self.per_scale, scale, rows.counts).gradient
+        def step(last: _Bracket) -> _Bracket:
+            scale, middle = (
+                last.target,
+                Mad().near(last.residuals, last.target, rows.counts).gradient,
+            )
             level, slope = dot(middle, self.at_zero), dot(middle, self.per_scale)
             gap = level + (slope - 1) * scale
-            below, above = jnp.where(gap > 0, scale, below), jnp.where(gap > 0, above, scale)
+            below, above = (
+                jnp.where(gap > 0, scale, last.below),
+                jnp.where(gap > 0, last.above, scale),
+            )
             target = jnp.where(slope < 1, level / (1 - slope), scale * 4 ** jnp.sign(gap))
             is_inside = (below < target) & (target < above)
             target = jnp.clip(jnp.where(is_inside, target, (below + above) / 2), least, most)
-            return scale, target, below, above, jnp.abs(gap) <= tolerance * scale, steps + 1
+            is_root = jnp.abs(gap) <= tolerance * scale
+            return _Bracket(scale, target, self.at(target), below, above, is_root, last.steps + 1)
 
-        def is_due(state: tuple[Array, ...]) -> Array:
-            scale, target, _, _, is_root, steps = state
-            return (steps == 0) | ~is_root & (jnp.abs(target - scale) > 0) & (steps < SCALE_STEPS)
+        def is_due(now: _Bracket) -> Array:
+            is_moving = ~now.is_root & (jnp.abs(now.target - now.scale) > 0)
+            return (now.steps == 0) | is_moving & (now.steps < SCALE_STEPS)
 
         zero = jnp.zeros_like(guess)
-        start = guess, guess, zero, zero + jnp.inf, zero > 0, zero
-        scale, *_, is_root, _ = lax.while_loop(is_due, step, varying_with(start, self))
-        return scale, is_root
+        start = _Bracket(guess, guess, self.at(guess), zero, zero + jnp.inf, zero > 0, zero)
+        found = lax.while_loop(is_due, step, varying_with(start))
+        return found.scale, found.is_root

@@ -44,7 +44,7 @@ class Mad(Scale):
         gradient = middle_gradient(residuals, counts, lower, upper) * (1 / NORMAL_MAD)
         return (lower + upper) / (2 * NORMAL_MAD), gradient
 
-    def near(self, residuals: Array, scale: Array, counts: Counts) -> Scale:
+    def near(self, residuals: Array, scale: Array, counts: Counts) -> "_Linear":
         """While the same rows stay in the middle, the median is linear."""
         middle = middle_sizes_of_one(residuals, counts, scale * NORMAL_MAD)
         return _Linear(middle_gradient(residuals, lax.stop_gradient(counts), *middle) / NORMAL_MAD)
