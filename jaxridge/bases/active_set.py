@@ -119,8 +119,9 @@ def _search(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
         reach = jnp.where(last.steps == 0, jnp.inf, jnp.exp(jnp.abs(radius)))
         on_path = last.steps >= PATIENCE
         least = jnp.where(on_path, corner, jnp.minimum(corner, previous / reach))
+        most = jnp.where(on_path, previous, jnp.fmin(previous * reach, jnp.inf))
         guess = jnp.where(on_path, corner, previous)
-        scale, is_root = line.scale(rows, guess, least, jnp.fmin(previous * reach, jnp.inf), slack)
+        scale, is_root = line.scale(rows, guess, least, most, slack)
 
         residuals = line.at(scale)
         limits = thresholds * scale

@@ -24,7 +24,7 @@ from jaxridge.bases.scales import NORMAL_MAD, Mad
 from jaxridge.bases.status import Status
 from jaxridge.engine.decompositions import svd
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot
-from jaxridge.engine.normal_equations import Form, normal_equations
+from jaxridge.engine.normal_equations import normal_equations
 from jaxridge.engine.pytrees import pytree
 from jaxridge.engine.sharding import varying_with
 
@@ -114,7 +114,7 @@ def _start(rows: Rows, with_coef: bool) -> Trial:
     return lax.stop_gradient(start)
 
 
-def _reweighted(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
+def _reweighted(form: Any, rows: Rows, c: Array, start: Trial) -> Trial:
     """The root that IRLS reaches. Derivatives do not pass through."""
     form, rows = lax.stop_gradient((form, rows))
     lengths = form.importance(rows.counts)

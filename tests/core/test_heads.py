@@ -1,0 +1,158 @@
+"""Fits as layers of a network: wide data, float32, and derivatives in everything.
+
+Each case of the property test compiles twice. So by default a sample runs, and
+`JAXRIDGE_CONFORMANCE=full` runs every base under every distribution, narrow and wide.
+"""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxridge as jr
+from jaxridge import Estimator, Penalised, Status, solve
+from jaxridge.bases.losses import SmoothHuber
+from jaxridge.solvers.krylov import krylov_solve
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+# Each takes one positive number for each penalised column.
+HEADS = {
+    "ridge": lambda t: Estimator("head", k=t[0], base=jr.LeastSquares()),
+    "penalised": lambda t: Estimator("head", base=Penalised(t[0], c=t[1])),
+    "by column": lambda t: Estimator("head", base=Penalised(t)),
+    "cross-validated": lambda t: Estimator("head", base=Penalised(c=t[0])),
+    "adaptive": lambda t: Estimator("head", base=jr.Adaptive()),
+    "least squares": lambda t: Estimator("head", base=jr.LeastSquares()),
+    "Huber": lambda t: Estimator("head", base=jr.Huber(t[0])),
+    "smooth": lambda t: Estimator("head", base=SmoothHuber(t[0])),
+    "bisquare": lambda t: Estimator("head", base=jr.Bisquare(4 * t[0])),
+    "Hampel": lambda t: Estimator("head", base=jr.Hampel(t[0])),
+    "MM": lambda t: Estimator("head", base=jr.MM(4 * t[0])),
+}
+SHAPES = {"narrow": (40, 4), "middling": (40, 20), "wide": (16, 40)}
+RESPONSES = {
+    "normal": lambda rng, eta: eta + 0.3 * rng.standard_t(3, len(eta)),
+}
+CASES = [
+    ("by column", "normal", "wide"),
+    ("penalised", "normal", "middling"),
+    ("smooth", "normal", "narrow"),
+]
+if os.environ.get("JAXRIDGE_CONFORMANCE") == "full":
+    CASES = [(head, "normal", shape) for head in list(HEADS)[:5] for shape in SHAPES]
+    CASES += [(head, "normal", "narrow") for head in list(HEADS)[5:]]
+
+
+@pytest.mark.parametrize("head, distribution, shape", CASES)
+def test_gradients_equal_finite_differences_and_float32_follows(head, distribution, shape):
+    @jax.jit
+    def value_and_gradient(point):
+        def value(X, y, weights, constants):
+            options = {"weights": weights, "unpenalized": 1, "distribution": distribution}
+            found = solve(X, y, HEADS[head](constants), **options)
+            return jnp.sum(jnp.sin(1 + found.coef)), found.status
+
+        return jax.value_and_grad(value, range(4), has_aux=True)(*point)
+
+    (n, p), step = SHAPES[shape], 1e-5
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([np.ones(n), rng.normal(size=(n, p - 1))])
+        y = RESPONSES[distribution](rng, X @ rng.normal(size=p) / p**0.5)
+        weights = rng.uniform(0.5, 2, n) * (np.arange(n) != 3)
+        point = [X, y, weights, rng.uniform(1, 1.5, p - 1)]
+        (value, status), gradients = value_and_gradient(point)
+        (_, single_status), singles = value_and_gradient([x.astype("float32") for x in point])
+        assert status == single_status == Status.OK
+
+        # The differences are one-sided, as a derivative in a weight of 0 is.
+        is_continuous = np.all(y % 1 != 0)
+        directions = [rng.normal(size=x.shape) for x in point]
+        directions[0][:, 0], directions[1], directions[2][3] = 0, directions[1] * is_continuous, 1
+        for part, direction in enumerate(directions):
+            near, far = (
+                value_and_gradient([*point[:part], point[part] + h * direction, *point[part + 1 :]])
+                for h in (step, 2 * step)
+            )
+            expected = (4 * near[0][0] - far[0][0] - 3 * value) / (2 * step)
+            size, where = np.linalg.norm(gradients[part]), f"seed {seed}, argument {part}"
+            assert abs(np.sum(gradients[part] * direction) - expected) <= 1e-4 * size + 1e-8, where
+            assert np.linalg.norm(singles[part] - gradients[part]) <= 2e-3 * size + 1e-6, where
+
+
+def features(n, p):
+    rng = np.random.default_rng(0)
+    X = np.maximum(rng.normal(size=(n, 16)) @ rng.normal(size=(16, p)) / 4, 0)
+    return X.astype("float32"), rng.normal(size=n).astype("float32")
+
+
+def sum_and_slope(head):
+    def total(k, X, y):
+        found = solve(X, y, head(k))
+        return jnp.sum(found.coef), found
+
+    return jax.jit(jax.value_and_grad(total, has_aux=True))
+
+
+@pytest.mark.parametrize("shape", [(25, 512), (100, 256)])
+def test_float32_ridge_keeps_its_digits_at_a_small_k(shape):
+    ridge = sum_and_slope(lambda k: Estimator("head", k=k, base=jr.LeastSquares()))
+    X, y = features(*shape)
+    u, s, vt = np.linalg.svd(X.astype(float), full_matrices=False)
+    for k in (1e-6, 1e-3, 10):
+        (_, found), slope = ridge(np.float32(k), X, y)
+        coef = (y @ u * s / (s**2 + k)) @ vt
+        assert found.status == Status.OK
+        assert np.linalg.norm(found.coef - coef) < 1e-5 * np.linalg.norm(coef)
+        assert_allclose(slope, np.sum(-(y @ u * s / (s**2 + k) ** 2) @ vt), rtol=1e-4, atol=1e-6)
+
+    # With two equal rows that disagree, float32 cannot hold the fit at so small a k.
+    X[1] = X[0]
+    (_, found), slope = ridge(np.float32(1e-4), X, y)
+    assert found.status == Status.SINGULAR and np.isnan(slope)
+
+
+def huber_by_reweighting(X, y, k):
+    kernel, weights = X @ X.T, np.ones(len(y))
+    for _ in range(2500):
+        dual = np.linalg.solve(kernel + np.diag(k / weights), y)
+        sizes = np.abs(k * dual / weights)
+        weights = np.minimum(1, 1.345 * np.median(sizes) / 0.6745 / sizes)
+    return X.T @ dual
+
+
+def test_float32_penalised_reaches_the_root_of_plain_reweighting():
+    X, y = features(100, 256)
+    head = sum_and_slope(lambda k: Estimator("head", base=Penalised(k)))
+    (_, found), slope = head(np.float32(0.01), X, y)
+    below, above = (huber_by_reweighting(X.astype(float), y, k) for k in (0.00999, 0.01001))
+    assert found.status == Status.OK
+    assert_allclose(found.coef, (below + above) / 2, atol=1e-5)
+    assert_allclose(slope, np.sum(above - below) / 2e-5, rtol=1e-3)
+
+
+def test_the_active_set_ends_at_a_root_even_where_it_cycles():
+    rng = np.random.default_rng(0)
+    X = np.maximum(rng.normal(size=(300, 30, 16)) @ rng.normal(size=(16, 25)) / 4, 0)
+    Y = rng.normal(size=(300, 30))
+    Y[::3, 0], Y[-1, 0] = 1e12, np.nan
+    fits = jax.jit(jax.vmap(lambda X, y: jr.m_estimate(X, y, Penalised(1e-3))))(X, Y)
+    assert fits.status.tolist() == [Status.OK] * 299 + [Status.NON_FINITE]
+    assert fits.iterations.max() > 25
+    for design, y, coef in zip(X[:-1], Y, np.asarray(fits.coef), strict=False):
+        threshold = 1.345 * np.median(np.abs(y - design @ coef)) / 0.6745
+        scores = np.clip(y - design @ coef, -threshold, threshold)
+        assert_allclose(scores @ design, 1e-3 * coef, atol=1e-7 * threshold)
+
+
+def test_an_iterative_solve_is_right_or_nan():
+    rng = np.random.default_rng(0)
+    solved = jax.jit(lambda matrix, side: krylov_solve(lambda x: matrix @ x, side))
+    matrix, side = np.eye(60) + rng.normal(size=(60, 60)) / 10, 1e-200 * rng.normal(size=60)
+    assert_allclose(solved(matrix, side), np.linalg.solve(matrix, side), rtol=1e-7)
+    assert not solved(matrix, 0 * side).any()
+    assert np.isnan(solved(matrix * (np.arange(60) > 0), side)).all()
