@@ -111,7 +111,7 @@ def test_float32_ridge_keeps_its_digits_at_a_small_k(shape):
         assert_allclose(slope, np.sum(-(y @ u * s / (s**2 + k) ** 2) @ vt), rtol=1e-4, atol=1e-6)
 
     # With two equal rows that disagree, float32 cannot hold the fit at so small a k.
-    X[1] = X[0]
+    X[1], y[1] = X[0], y[0] + 5
     (_, found), slope = ridge(np.float32(1e-4), X, y)
     assert found.status == Status.SINGULAR and np.isnan(slope)
 
