@@ -6,7 +6,6 @@ from .analysis.inference import Test as Test
 from .analysis.result import Fit as Fit
 from .bases.adaptive import Adaptive as Adaptive
 from .bases.base import MFit as MFit
-from .bases.glm.quasi import QuasiLikelihood as QuasiLikelihood
 from .bases.least_squares import LeastSquares as LeastSquares
 from .bases.losses import Bisquare as Bisquare
 from .bases.losses import Hampel as Hampel
@@ -14,8 +13,13 @@ from .bases.losses import Huber as Huber
 from .bases.losses import Loss as Loss
 from .bases.mm import MM as MM
 from .bases.penalised import Penalised as Penalised
+from .bases.quasi_likelihood import QuasiLikelihood as QuasiLikelihood
 from .bases.status import Status as Status
 from .bases.status import succeeded as succeeded
+from .distributions.catalogue import DISTRIBUTIONS as DISTRIBUTIONS
+from .distributions.distribution import Distribution as Distribution
+from .distributions.links import LINKS as LINKS
+from .distributions.links import Link as Link
 from .estimators.canonical import Canonical as Canonical
 from .estimators.catalogue import CATALOGUE as CATALOGUE
 from .estimators.comparators import COMPARATORS as COMPARATORS

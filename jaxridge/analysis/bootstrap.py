@@ -80,7 +80,7 @@ def bootstrap(run: Run, terms: pd.Index, resamples: int, seed: int) -> Bootstrap
     if truth.base.status == Status.EXACT_FIT:
         raise ValueError("an exact fit has no errors to resample")
     # Each copy of a repeated row needs an error of its own.
-    copies = np.ceil(run.data.counts).astype(int)
+    copies = run.data.copies
     require_size(copies.sum(), run.data.X.shape[1])
     rows = np.repeat(np.arange(len(copies)), copies)
     draw = _error_source(truth, rows, seed)

@@ -52,7 +52,8 @@ def _provenance(run: Run) -> str:
         return f"There are no standard errors, p-values or intervals: {reason}."
     if run.unshrunk is run and not run.estimator.shrinks:
         return "Nothing is shrunk, so every figure belongs to the one fit."
-    figures = ", R-squared and residual scale" if run.data.law is None else " and deviance"
+    is_linear = run.data.distribution.is_linear
+    figures = ", R-squared and residual scale" if is_linear else " and deviance"
     return (
         f"The estimates{figures} are the shrunken fit's; the standard errors, p-values and "
         "intervals are the unshrunk fit's."

@@ -13,7 +13,6 @@ import pandas as pd
 
 from jaxridge.analysis.contrasts import INTERCEPT
 from jaxridge.analysis.externals import fit_external, rivals
-from jaxridge.analysis.glm.responses import deviances
 from jaxridge.analysis.observations import Observations, observe
 from jaxridge.analysis.runs import DEFAULT_ESTIMATOR, run_estimator, suited
 from jaxridge.analysis.scaling import Scaling, YScale, chosen_y_scale
@@ -69,9 +68,9 @@ def compare(
         raise ValueError("there are no predictors, and so no shrinkage to compare")
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
-    dealt = _dealt(data.counts, folds, seed)
+    dealt = _dealt(data, folds, seed)
     dispersion = 1.0  # one for all, or their deviances could not be compared
-    if data.distribution == "negative_binomial":
+    if data.distribution.dispersed and not data.distribution.dispersion_is_factor:
         dispersion = run_estimator(data, None, y_scale).scale ** 2
     errors, facts, coefficients = zip(
         *(
@@ -82,7 +81,7 @@ def compare(
     )
     rows, shares, _ = dealt
     cv_error, gap_se = _capped_error(
-        np.vstack(errors), shares, data.y[rows], data.precisions[rows], data.law
+        np.vstack(errors), shares, data.y[rows], data.precisions[rows], data.distribution
     )
     table = pd.DataFrame({"cv_error": cv_error, "gap_se": gap_se})
     blocks = [facts, coefficients]
@@ -163,9 +162,9 @@ def _std_errors(
     return pd.DataFrame(errors, columns=names).iloc[:, 1 - data.intercept :]
 
 
-def _dealt(counts: np.ndarray, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _dealt(data: Observations, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each copy of a row: the row, the copy's weight, which is at most 1, and its fold."""
-    copies = np.ceil(counts).astype(int)
+    counts, copies = data.counts, data.copies
     rows = np.repeat(np.arange(len(counts)), copies)
     order, fold_of = np.random.default_rng(seed).permutation(len(rows)), np.empty_like(rows)
     for fold, members in enumerate(np.array_split(order, min(folds, len(rows)))):
@@ -198,7 +197,7 @@ def _fit_each(
                 *((f.design, f.response.values, f.counts) for f in alike.values()), strict=True
             )
             first = next(iter(alike.values()))
-            batch = Rows(*map(np.stack, parts))._replace(offset=first.batch.offset)
+            batch = Rows(*map(np.stack, parts), *first.batch[3:])
             solutions = run([own[i] for i in columns], batch, first.options)[0]
             for (member, (number, fold)), (row, column) in itertools.product(
                 enumerate(alike.items()), enumerate(columns)
@@ -224,24 +223,24 @@ def _errors(
     data: Observations, rows: np.ndarray, coef: np.ndarray, dispersion: float
 ) -> np.ndarray:
     predicted = coef[:, :1] + coef[:, 1:] @ data.X[rows].T
-    if data.law is not None:
-        return np.sqrt(deviances(data.law, data.y[rows], predicted + data.offset[rows], dispersion))
+    if not data.distribution.is_linear:
+        return np.sqrt(data.deviances(predicted + data.offset[rows], dispersion, rows))
     return np.abs(data.target[rows] - predicted) * np.sqrt(data.precisions[rows])
 
 
 def _capped_error(
-    errors: np.ndarray, shares: np.ndarray, y: np.ndarray, precisions: np.ndarray, law: Any = None
+    errors: np.ndarray, shares: np.ndarray, y: np.ndarray, precisions: np.ndarray, distribution: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each estimator's capped root mean square error, and the standard error of its gap."""
     errors = np.where(np.isnan(errors), np.inf, errors)
     # The cap rests on medians, so it takes a systematic sample in proportion to the rows' shares.
     taken = np.diff(np.floor(np.cumsum(shares / shares.max()) + 0.5), prepend=0) > 0
-    if law is None:
+    if distribution.is_linear:
         sizes = y[taken] * np.sqrt(np.median(precisions[taken]))
         cap = CAP * _typical_error(errors[:, taken], sizes) / NORMAL_MAD
     else:  # Labels and counts have a scale of at least 1, however many are hit nearly exactly.
         typical = np.median(errors[:, taken], axis=1).min()
-        cap = CAP * max(typical / NORMAL_MAD, law.name != "gamma")
+        cap = CAP * max(typical / NORMAL_MAD, distribution.support.is_discrete)
     if np.isinf(cap):
         raise ValueError("every estimator failed on most folds; use more folds or fewer columns")
     losses = np.minimum(errors, cap) ** 2

@@ -155,7 +155,9 @@ def ridge_path(run: Run, eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarra
     spread = np.ones(columns.shape[1])
     if standardised.options.standardize:
         spread = np.linalg.norm(columns, axis=0) / np.sqrt(weights.sum() - 1)
-        if run.data.law is not None:  # they are z-scored already, without the working weights
+        if (
+            not run.data.distribution.is_linear
+        ):  # they are z-scored already, without the working weights
             spread = np.ones_like(spread)
         spread[spread == 0] = 1
     _, sizes, directions = np.linalg.svd(columns / spread, full_matrices=False)

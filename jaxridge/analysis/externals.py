@@ -28,7 +28,7 @@ def fit_external(data: Observations, external: External, training: list[np.ndarr
 
     The competitor sees the user's units, centred if there is an intercept, and rows repeated.
     """
-    if data.law is not None:
+    if not data.distribution.is_linear:
         raise ValueError(f"`compare` takes the competitor {external.name!r} only for a normal y")
     if (data.counts % 1).any() or np.ptp(data.precisions) > 0:
         raise ValueError(f"the competitor {external.name!r} takes only whole frequency weights")

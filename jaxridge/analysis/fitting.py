@@ -23,7 +23,8 @@ def fit(
     frequency_weights: Any = None,
     inverse_variance_weights: Any = None,
     missing: Missing = "raise",
-    distribution: str = "normal",
+    distribution: Any = "normal",
+    link: Any = None,
     offset: Any = None,
 ) -> Fit:
     """Fit a robust ridge regression, and give its coefficients in the data's own units.
@@ -47,8 +48,10 @@ def fit(
         frequency_weights: A row of weight 3 counts as three rows, and one of 0.5 as half a row.
         inverse_variance_weights: Precisions: a row of weight 4 has half the error's spread.
         missing: "raise" an error that names the place, or "drop" incomplete rows.
-        distribution: Of y: "normal", "binomial" (with the logit link), or "poisson",
-            "negative_binomial" or "gamma" (with the log link). Only a normal y is scaled.
+        distribution: Of y: a name in `DISTRIBUTIONS`, or a `Distribution`. Grouped binomial data
+            are written "cbind(successes, failures) ~ x". Only a linear model's y is scaled.
+        link: In place of the distribution's own: a name in `LINKS`, or a JAX function from η to
+            the mean.
         offset: A known part of the linear predictor, such as the logarithm of an exposure.
     """
     observations = observe(
@@ -60,9 +63,10 @@ def fit(
         inverse_variance_weights=inverse_variance_weights,
         missing=missing,
         distribution=distribution,
+        link=link,
         offset=offset,
     )
-    model = (Fit if observations.law is None else GlmFit)(
+    model = (Fit if observations.distribution.is_linear else GlmFit)(
         run_estimator(observations, estimator, chosen_y_scale(scaling, y_scale), scaling=scaling)
     )
     for caution in model.cautions:

@@ -57,7 +57,7 @@ def obstacle(run: Run) -> str | None:
         return None
     if n <= p:
         return f"{n:g} rows are too few for an unshrunk fit of {p} coefficients"
-    if run.data.law is not None:
+    if not run.data.distribution.is_linear:
         return "the unshrunk fit has no finite root, as happens under separation"
     if run.estimator.base.unshrunk() is None:
         return f"the {run.estimator.name} fit has a penalty inside, and no unshrunk fit"

@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxridge.analysis.glm.responses import read_response
+from jaxridge.analysis.glm.responses import (
+    has_trials,
+    read_response,
+    require_logged,
+    require_possible,
+)
 from jaxridge.analysis.inputs import columns
 from jaxridge.analysis.inputs.encoders import Encoder, Missing, Model, TermEncoder
 from jaxridge.analysis.inputs.frames import Table, as_table, require_columns, require_size
-from jaxridge.analysis.inputs.variables import Values
-from jaxridge.bases.glm.distributions import NORMAL, distribution_named
+from jaxridge.analysis.inputs.variables import Trials, Values
+from jaxridge.distributions.catalogue import NORMAL, as_distribution
+from jaxridge.distributions.distribution import Distribution
+from jaxridge.running.elementwise import evaluate
 from jaxridge.spelling import listed
 
-MAX_TOTAL_FREQUENCY = 10_000_000
+MAX_COPIES = 10_000_000
 MAX_PRECISION_RATIO = 1e12
 
 
@@ -26,26 +33,40 @@ class Observations:
     X: np.ndarray
     y: np.ndarray
     counts: np.ndarray  # frequency weights
-    precisions: np.ndarray  # inverse-variance weights
+    precisions: np.ndarray  # inverse-variance weights, or the trials behind a share
     index: pd.Index
     dropped: pd.Index  # rows left out for a missing value
     response: str
     intercept: bool
     encoder: Encoder
     offset: np.ndarray  # a known part of the linear predictor
-    distribution: str = NORMAL
+    distribution: Distribution = NORMAL
     event: Any = None  # the label that a binary y's 1 stands for, if it had labels
     given_offset: str | bool = False  # whether `offset=` was passed; or the column that it named
-
-    @property
-    def law(self) -> Any:
-        """The `Distribution`, or None for the normal one."""
-        return distribution_named(self.distribution)
 
     @property
     def target(self) -> np.ndarray:
         """What a linear model has to explain: y without the offset."""
         return self.y - self.offset
+
+    @property
+    def copies(self) -> np.ndarray:
+        """How many rows each is, where resampling needs them written out."""
+        if self.counts.sum() > MAX_COPIES:
+            raise ValueError(
+                f"resampling writes the rows out, and their frequency weights sum to over the "
+                f"limit of {MAX_COPIES:,}"
+            )
+        return np.ceil(self.counts).astype(int)
+
+    def unit_dispersion(self, dispersion: float) -> float:
+        """The dispersion at which R reports deviances: 1, where it is only a factor."""
+        return 1.0 if self.distribution.dispersion_is_factor else dispersion
+
+    def deviances(self, eta: np.ndarray, dispersion: float, rows: Any = np.s_[:]) -> np.ndarray:
+        """That of each of these rows, at its η."""
+        by_row = self.unit_dispersion(dispersion) / self.precisions[rows]
+        return evaluate(self.distribution, "deviance", self.y[rows], eta, by_row)
 
 
 def observe(
@@ -57,20 +78,19 @@ def observe(
     frequency_weights: Any = None,
     inverse_variance_weights: Any = None,
     missing: Missing = "raise",
-    distribution: str = NORMAL,
+    distribution: Any = NORMAL,
+    link: Any = None,
     offset: Any = None,
 ) -> Observations:
     """Check and line up the arguments of `fit`, which describes them."""
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing is 'raise' or 'drop', not {missing!r}")
-    law, given_offset = (
-        distribution_named(distribution),
-        offset if isinstance(offset, str) else offset is not None,
-    )
-    if law is not None and inverse_variance_weights is not None:
+    distribution = as_distribution(distribution, link)
+    given_offset = offset if isinstance(offset, str) else offset is not None
+    if inverse_variance_weights is not None and not distribution.dispersion_is_factor:
         raise ValueError(
-            f"the variance of a {distribution} response follows from its mean, so there are no "
-            "inverse_variance_weights; use frequency_weights for trials, or offset for exposure"
+            f"the variance of a {distribution.name} response follows from its mean, so there are "
+            "no inverse_variance_weights; use frequency_weights for trials, or offset for exposure"
         )
     is_formula = isinstance(X, str)
     if (data is None) == is_formula or (y is None) != is_formula:
@@ -94,6 +114,18 @@ def observe(
 
         response, model = parse(X, frame if counted.all() else frame[counted], taken, intercept)
         vectors["y"], intercept = response.read(frame), model.intercept
+        if isinstance(response, Trials):
+            if (
+                not has_trials(distribution)
+                or distribution.is_own
+                or inverse_variance_weights is not None
+            ):
+                raise ValueError(
+                    "cbind(successes, failures) needs the distribution 'binomial' or "
+                    "'quasibinomial', and no inverse_variance_weights; fit other responses singly"
+                )
+            vectors["trials"] = response.totals(frame, distribution.support.is_discrete)
+            counted = _counted(vectors, frame.index)
     else:
         frame = frame.drop(columns=taken) if taken else frame
         require_size(*frame.shape)
@@ -116,33 +148,47 @@ def observe(
     kept = {role: vector.at(keep).vector() for role, vector in vectors.items()}
     index = frame.index if keep.all() else frame.index[keep]
     counts = _counts(kept.get("frequency_weights"), index)
-    y, event = (outcome.vector(), None) if law is None else read_response(law, outcome, counts)
+    y, event = read_response(distribution, outcome)
+    precisions = _precisions(kept.get("inverse_variance_weights"), index, design.shape[1])
+    if "trials" in kept:
+        precisions = kept["trials"]
+    elif has_trials(distribution) and not distribution.is_own and (y % 1).any():
+        counts, precisions = np.ones(len(y)), counts * precisions  # as in R, these count trials
+    require_possible(distribution, y, precisions, outcome.name, index)
+    require_logged(distribution, offset := offset + kept.get("offset", 0))
     return Observations(
         X=design,
         y=y,
         counts=counts,
-        precisions=_precisions(kept.get("inverse_variance_weights"), index, design.shape[1]),
+        precisions=precisions,
         index=index,
         dropped=frame.index[counted & ~keep],
         response=str(outcome.name),
         intercept=intercept,
         encoder=encoder,
-        offset=offset + kept.get("offset", 0),
+        offset=offset,
         distribution=distribution,
         event=event,
         given_offset=given_offset,
     )
 
 
-def offset_of(data: Observations, new: Any, offset: Any) -> np.ndarray:
-    """That of new rows, besides the formula's: as given, or from the column that `fit` read."""
-    if offset is None and data.given_offset is True:
+def offset_of(data: Observations, new: Any, frame: pd.DataFrame, given: Any) -> np.ndarray:
+    """The whole offset of new rows: as given, or else from where `fit` found its own."""
+    if given is not None:
+        return by_row(given, "offset", new) + np.zeros(len(frame))
+    if data.given_offset is True:
         words = "the fit had an offset, and these rows have none: they are predicted at offset=0"
         warnings.warn(words, stacklevel=4)
-    offset = data.given_offset if offset is None and data.given_offset is not True else offset
-    if offset is None or offset is False:
-        return np.zeros(())
-    return Values.of(_line_up(offset, "offset", _indexed(as_table(new), [offset]))).numbers()[:, 0]
+    named = by_row(data.given_offset, "offset", new) if isinstance(data.given_offset, str) else 0
+    return data.encoder.offset(frame) + named
+
+
+def by_row(given: Any, role: str, new: Any) -> np.ndarray:
+    """A number, a vector or the name of a column, as a number for each new row."""
+    if np.ndim(given) == 0 and not isinstance(given, str):
+        return np.asarray(given, float)
+    return Values.of(_line_up(given, role, _indexed(as_table(new), [given]))).numbers()[:, 0]
 
 
 def _indexed(table: Table, vectors: list[Any]) -> pd.DataFrame:
@@ -237,8 +283,6 @@ def _counts(weights: np.ndarray | None, index: pd.Index) -> np.ndarray:
             f"frequency weights count rows, but these sum to {weights.sum():.3g}: scale them to "
             "the number of rows, or for precisions use inverse_variance_weights"
         )
-    if weights.sum() > MAX_TOTAL_FREQUENCY:
-        raise ValueError(f"the frequency weights sum to over the limit of {MAX_TOTAL_FREQUENCY:,}")
     return weights
 
 

@@ -14,7 +14,7 @@ def observation_bounds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For rows with these estimated means and inverse-variance weights."""
     spread, reach = run.scale, 0.0
-    if not run.estimator.base.assumes_normal:
+    if not run.estimator.base.is_likelihood:
         spread, reach, level = _good_errors(run, level)
     total = np.hypot(means.std_error, spread / np.sqrt(precisions))
     # The mean's own degrees of freedom count as far as its error does.

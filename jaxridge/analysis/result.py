@@ -12,16 +12,20 @@ from jaxridge.analysis import diagnostics, shrunken
 from jaxridge.analysis.bootstrap import Bootstrap, bootstrap
 from jaxridge.analysis.cautions import cautions, notes
 from jaxridge.analysis.contrasts import INTERCEPT, named_places
-from jaxridge.analysis.glm.responses import mean_at
+from jaxridge.analysis.glm.responses import has_trials
 from jaxridge.analysis.inference import LEVEL, Estimates, Inference, Test, obstacle, require_level
-from jaxridge.analysis.observations import Observations, offset_of
+from jaxridge.analysis.observations import Observations, by_row, offset_of
 from jaxridge.analysis.prediction import observation_bounds
 from jaxridge.analysis.runs import Run
 from jaxridge.analysis.summary import Summary, summarise
 from jaxridge.bases.status import Status
+from jaxridge.running.elementwise import evaluate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_ON_THE_LINK = ["estimate", "unshrunk", "lower", "upper"]
+_SCALES = {"identity": "{}", "logit": "the log-odds of {}", "log": "the log of the mean {}"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +42,7 @@ class Fit:
     @property
     def distribution(self) -> str:
         """That of the response."""
-        return self._data.distribution
+        return self._data.distribution.name
 
     @property
     def coef(self) -> pd.Series:
@@ -112,7 +116,8 @@ class Fit:
     def predict(self, new: Any, offset: Any = None) -> pd.Series:
         """The fitted mean at new rows. Named columns are matched by name, others by position.
 
-        `offset` is that of the new rows, unless `fit` found its own in a column or the formula.
+        `offset` is the whole offset of the new rows: a number, a vector or a column's name. Without
+        it, they are read as `fit` read its own, from the formula or a column.
         """
         return self._line(*self._encoded(new, offset))
 
@@ -124,18 +129,26 @@ class Fit:
         *,
         inverse_variance_weights: Any = 1.0,
         offset: Any = None,
+        trials: Any = None,
     ) -> pd.DataFrame:
         """`predicted`, with `lower` and `upper` bounds for a new "observation" or for its "mean".
 
         The bounds are the unshrunk fit's, stretched to `predicted` if shrinkage has moved that
         outside. They are NaN for a row whose mean the data do not determine. The weights are the
-        new rows' own: one number, or one for each row.
+        new rows' own: one number, or one for each row. Given a binomial row's number of `trials`,
+        the three columns count successes.
         """
         require_level(level)
         if kind not in ("observation", "mean"):
             raise ValueError(f"kind is 'observation' or 'mean', not {kind!r}")
         X, offset, index = self._encoded(new, offset)
         precisions = np.asarray(inverse_variance_weights, float)
+        if trials is not None:
+            precisions = by_row(trials, "trials", new)
+            if not has_trials(self._data.distribution) or self._data.distribution.is_own:
+                raise ValueError("trials are for the distributions 'binomial' and 'quasibinomial'")
+            if not ((precisions >= 1) & (precisions % 1 == 0)).all():
+                raise ValueError("trials must be whole numbers from 1 up")
         if precisions.shape not in ((), (len(X),)) or (precisions <= 0).any():
             raise ValueError("inverse_variance_weights must be above 0: one, or one for each row")
         means = self._inference.estimates(np.column_stack([np.ones(len(X)), X]))
@@ -146,7 +159,9 @@ class Fit:
             "lower": np.minimum(lower, predicted),
             "upper": np.maximum(upper, predicted),
         }
-        return pd.DataFrame(table, index)
+        return pd.DataFrame(table, index).mul(
+            1 if trials is None else precisions + 0 * lower, axis=0
+        )
 
     def test(self, terms: Any) -> Test:
         """Whether a term, or each of a list, has no effect while the others stay in the model.
@@ -156,13 +171,15 @@ class Fit:
         places = named_places(self._data, terms)
         return self._inference.test(places)
 
-    def tidy(self, part: Literal["terms", "shrunken", "fit", "rows"] = "terms") -> pd.DataFrame:
+    def tidy(self, part: Literal["terms", "shrunken", "fit", "rows"] = "terms", *, exponentiate: bool = False) -> pd.DataFrame:
         """A table of the "terms", of the whole "fit" in one row, or of the data's "rows".
 
         - terms: `estimate`; the `unshrunk` fit with its `std_error`, `p_value` and 95% `lower` and
-          `upper` bounds, or NaN where there is no honest figure; `vif`.
+          `upper` bounds, or NaN where there is no honest figure; `vif`. With `exponentiate`, the
+          estimates and bounds are odds or rate ratios; `std_error` stays that of their logarithms.
         - shrunken: `estimate`, and its `std_error` at the fit's k. That ignores the bias.
-        - fit: `k`, `q`, `r_squared`, `residual_scale`, `status`, `condition_number` and the like.
+        - fit: `k`, `q`, `r_squared`, `residual_scale`, `log_likelihood`, `aic`, `status` and the
+          like. Only unshrunk maximum likelihood has an AIC.
         - rows: `fitted`, `residual`, `weight`, `leverage`, `down_weighted`, `high_leverage`.
         """
         tables = {
@@ -173,7 +190,16 @@ class Fit:
         }
         if part not in tables:
             raise ValueError(f"part is 'terms', 'shrunken', 'fit' or 'rows', not {part!r}")
-        return tables[part]()
+        table, link = tables[part](), self._data.distribution.link
+        if exponentiate and (part != "terms" or link.ratio is None):
+            raise ValueError(
+                "exponentiate gives ratios of the terms under a log, logit or cloglog link, but "
+                f"this is the table {part!r} under the {link.name} link"
+            )
+        if exponentiate:
+            with np.errstate(over="ignore"):
+                table[_ON_THE_LINK] = np.exp(table[_ON_THE_LINK])
+        return table
 
     def summary(self, intervals: pd.DataFrame | None = None) -> Summary:
         """The fit as text, which a notebook shows as tables; with any `bootstrap().intervals()`."""
@@ -194,7 +220,7 @@ class Fit:
         spread = self._geometry.spread
         k, path = diagnostics.ridge_path(self._run, self._geometry.eigenvalues)
         table = pd.DataFrame(path * spread, k, self.coef.index)
-        return plots.trace(table, self.coef * spread, self.k, self._data.response, ax)
+        return plots.trace(table, self.coef * spread, self.k, self._on_the_link, ax)
 
     def plot_residuals(self, ax: "Axes | None" = None) -> "Axes":
         """Residuals against fitted values, coloured by weight."""
@@ -215,7 +241,7 @@ class Fit:
         intervals = self._terms() if intervals is None else intervals
         slopes = intervals[["estimate", "lower", "upper"]].iloc[int(self._data.intercept) :]
         table = slopes.mul(self._geometry.spread, axis=0)
-        return plots.coefficients(table, self._data.response, ax)
+        return plots.coefficients(table, self._on_the_link, ax)
 
     @cached_property
     def cautions(self) -> list[str]:
@@ -229,6 +255,12 @@ class Fit:
     @property
     def _data(self) -> Observations:
         return self._run.data
+
+    @property
+    def _on_the_link(self) -> str:
+        """What a slope changes, in words."""
+        link = self._data.distribution.link.name
+        return _SCALES.get(link, f"the {link} link of {{}}").format(self._data.response)
 
     @cached_property
     def _estimates(self) -> np.ndarray:
@@ -258,12 +290,13 @@ class Fit:
 
     def _encoded(self, new: Any, offset: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
         encoder = self._data.encoder
+        encoder = encoder if offset is None else encoder.without_offsets()
         frame = encoder.select(new)
-        offset = encoder.offset(frame) + offset_of(self._data, new, offset)
-        return encoder.encode(frame), offset, frame.index
+        return encoder.encode(frame), offset_of(self._data, new, frame, offset), frame.index
 
     def _line(self, X: np.ndarray, offset: np.ndarray, index: pd.Index) -> pd.Series:
-        return pd.Series(mean_at(self._data.law, self._linear(X, offset)), index, name="fitted")
+        means = evaluate(self._data.distribution, "mean", self._linear(X, offset))
+        return pd.Series(means, index, name="fitted")
 
     def _linear(self, X: np.ndarray, offset: np.ndarray) -> np.ndarray:
         return offset + self._estimates[0] + X @ self._estimates[1:]
@@ -277,6 +310,28 @@ class Fit:
 
     def _closeness(self) -> dict[str, Any]:
         return diagnostics.closeness(self._run, self.residuals.to_numpy(), self._geometry)._asdict()
+
+    def _log_likelihood(self) -> float:
+        """At the variance that makes it largest."""
+        data, n = self._data, self._data.counts.sum()
+        unit = self._run.standardised.response.spread[0]  # so that no square overflows
+        variance = data.counts @ (data.precisions * (self.residuals.to_numpy() / unit) ** 2) / n
+        with np.errstate(divide="ignore"):
+            per_row = np.log(2 * np.pi * np.e * variance) / 2 + np.log(unit)
+        return float(data.counts @ np.log(data.precisions) / 2 - n * per_row)
+
+    def _null_deviance(self) -> float:
+        data, weights = self._data, self._data.counts * self._data.precisions
+        deviations = data.target - data.intercept * np.average(data.target, weights=weights)
+        with np.errstate(over="ignore"):
+            return float(weights @ deviations**2)
+
+    def _likelihood(self) -> dict[str, float]:
+        data, value = self._data, self._log_likelihood()
+        is_maximum = self._run.own_base.is_likelihood and not self._run.estimator.shrinks
+        parameters = data.intercept + len(self._geometry.eigenvalues) + data.distribution.dispersed
+        aic = 2 * (parameters - value) if is_maximum else np.nan
+        return {"null_deviance": self._null_deviance(), "log_likelihood": value, "aic": aic}
 
     def _terms(self) -> pd.DataFrame:
         base = self._run.unshrunk
@@ -311,6 +366,7 @@ class Fit:
             "plug_in_mse": self.mse,
             "scale": self.scale,
             **self._closeness(),
+            **self._likelihood(),
             "status": self.status.name,
             "iterations": int(self._run.base.iterations),
             "condition_number": self._geometry.condition_number,

@@ -55,6 +55,7 @@ class Run:
     def scale(self) -> float:
         """That of the base fit's residuals in y's units, for a row of inverse-variance weight 1."""
         precision = np.average(self.data.precisions, weights=self.data.counts)
+        precision = precision if self.standardised.precisions is None else 1
         return float(self.base.scale * self.standardised.response.spread[0] * np.sqrt(precision))
 
     @cached_property
@@ -121,7 +122,8 @@ def run_estimator(
     solution = Solution(solutions.coef[0, 0, :p], *(field[0, 0] for field in solutions[1:]))
     fit = MFit(*(details[name][0] if name in details else None for name in MFit._fields))  # type: ignore[arg-type]
     status = Status(int(solution.status))
-    if status in _UNEVEN and data.precisions.max() > _UNEVEN[status] * np.median(data.precisions):
+    is_uneven = data.precisions.max() > _UNEVEN.get(status, np.inf) * np.median(data.precisions)
+    if is_uneven and data.distribution.is_linear:
         raise ValueError(
             "most inverse_variance_weights are so far below the largest that those rows are lost "
             "in rounding: leave them out, or bring the weights closer together"

@@ -34,13 +34,14 @@ class Standardised:
     rotation: np.ndarray | None  # a row for each independent direction, if columns are dependent
     levels: np.ndarray | None  # from a column for every level to the intercept and X's columns
     offset: np.ndarray | None  # where it cannot be taken from y
+    precisions: np.ndarray | None  # where the rows cannot be scaled by them
 
     @property
     def batch(self) -> Rows:
         """As a batch of one."""
-        counts = None if (self.counts == 1).all() else self.counts[None]
-        offset = None if self.offset is None else self.offset[None]
-        return Rows(self.design[None], self.response.values[None], counts, offset)
+        counts = None if (self.counts == 1).all() and self.precisions is None else self.counts
+        parts = self.design, self.response.values, counts, self.offset, self.precisions
+        return Rows(*(None if x is None else x[None] for x in parts))
 
     def to_units(self, coef: np.ndarray) -> np.ndarray:
         """The linear part of `restore`, for each unit of y's spread."""
@@ -80,7 +81,9 @@ def standardise(
     every_level = data.encoder.every_level if as_they_are else None
     levels = None if every_level is None else every_level.matrix
     X = data.X if levels is None else levels[0] + data.X @ levels[1:]
-    row_scale = np.sqrt(data.precisions * (counts.sum() / (counts @ data.precisions)))
+    is_linear, row_scale = data.distribution.is_linear, np.ones(len(X))
+    if is_linear:
+        row_scale = np.sqrt(data.precisions * (counts.sum() / (counts @ data.precisions)))
     used = slice(None) if counts.all() else counts > 0
     seen = X[used], row_scale[used], counts[used], data.intercept
     columns, rotation = (z_score(*seen), None) if as_they_are else independent_columns(*seen)
@@ -99,7 +102,7 @@ def standardise(
     design = np.column_stack([np.ones((len(X), first)), scaled])
     design *= row_scale[:, None]
     response = Response(data.y, np.zeros(1), np.ones(1))
-    if data.law is None:
+    if is_linear:
         response = standardize_y(data.target, row_scale, counts, data.intercept, y_scale)
     # Rotated columns must keep their lengths. A lone intercept is the core's one column.
     options = Options(first, rotation is None and scaling == "z") if X.shape[1] else Options()
@@ -116,5 +119,6 @@ def standardise(
         per_unit=per_unit,
         rotation=rotation,
         levels=levels,
-        offset=data.offset if data.law is not None and data.offset.any() else None,
+        offset=None if is_linear or not data.offset.any() else data.offset,
+        precisions=None if is_linear or (data.precisions == 1).all() else data.precisions,
     )

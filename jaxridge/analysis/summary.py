@@ -67,12 +67,12 @@ def _closeness(fit: pd.Series) -> dict[str, str]:
             "Robust R-squared": _figure(fit.r_squared, ".4f"),
             "Residual scale": _figure(fit.residual_scale, ".5g"),
         }
-    link = "logit" if fit.distribution == "binomial" else "log"
     event = "" if fit.event is None else f", for the chance of {fit.event}"
     return {
-        "Distribution": f"{fit.distribution} with the {link} link{event}",
+        "Distribution": f"{fit.distribution} with the {fit.link} link{event}",
         **({} if fit.dispersion == 1 else {"Dispersion": _figure(fit.dispersion, ".5g")}),
-        "Deviance": _figure(fit.deviance, ".6g"),
+        "Deviance": f"{_figure(fit.deviance, '.6g')} (null: {_figure(fit.null_deviance, '.6g')})",
+        **({} if pd.isna(fit.aic) else {"AIC": _figure(fit.aic, ".6g")}),
         "Pearson chi-squared / df": _figure(fit.pearson_ratio, ".4g"),
     }
 

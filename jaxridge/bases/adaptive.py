@@ -12,7 +12,6 @@ from jax import Array, lax
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, status_of
 from jaxridge.bases.clusters import cluster_sizes
 from jaxridge.bases.glm.adaptive import AdaptiveGlm
-from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.losses import Bisquare
 from jaxridge.bases.penalty import Penalising, conclude_penalised, mean_k, pooled_variances
 from jaxridge.bases.refit import Refit
@@ -20,6 +19,7 @@ from jaxridge.bases.robust_units import Units, information, robust_units
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD
 from jaxridge.bases.status import Status
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.batching import lanes_last
 from jaxridge.engine.fixed_point import Step, iterate
 from jaxridge.engine.folds import row_sum

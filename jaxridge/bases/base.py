@@ -5,9 +5,10 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.glm.distributions import NORMAL, Distribution, distribution_named
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, first_status, has_estimate
+from jaxridge.distributions.catalogue import NORMAL, as_distribution
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.basis import Basis
 from jaxridge.engine.linalg import dot, root_or_zero, total
 
@@ -17,7 +18,7 @@ class Options(NamedTuple):
 
     unpenalized: int = 0
     standardize: bool = False
-    distribution: str = NORMAL
+    distribution: Any = NORMAL
     shows_covariance: bool = False  # to rules, which costs p² numbers for each fit
 
 
@@ -96,7 +97,9 @@ class Base:
 
     penalises: ClassVar[bool] = False  # if so, columns may be dependent or outnumber the rows
     sees_columns: ClassVar[bool] = False  # if so, `fit` gives it each level's, and rotates none
-    assumes_normal: ClassVar[bool] = False  # if not, prediction intervals heed the residuals' tails
+    is_likelihood: ClassVar[bool] = False  # if so, it has an AIC, and takes the tails on trust
+    is_linear: ClassVar[bool] = True  # if so, any offset is taken from y before it fits
+    allows_any_variance: ClassVar[bool] = False  # in the errors of its unshrunk fit
     is_light: ClassVar[bool] = True  # if so, a small fit is quick even in unoptimised code
     takes_weights: ClassVar[bool] = True  # if not, the runner repeats rows wherever it can
 
@@ -117,7 +120,7 @@ class Base:
             )
 
     def under(self, distribution: Distribution) -> "Base":
-        """What the base becomes for a response that is not normal."""
+        """What the base becomes for a response whose model is not linear."""
         raise ValueError(
             f"the base {type(self).__name__} has no counterpart for the distribution "
             f"{distribution.name!r}; the estimators on least squares or Huber's fit have one, as "
@@ -137,10 +140,10 @@ class Base:
         return self
 
 
-def base_under(base: Base, distribution: str) -> Base:
-    """The base that fits a response with the distribution of this name."""
-    law = distribution_named(distribution)
-    return base if law is None else base.under(law)
+def base_under(base: Base, distribution: Any) -> Base:
+    """The base that fits a response with this distribution."""
+    distribution = as_distribution(distribution)
+    return base if distribution.is_linear else base.under(distribution)
 
 
 def status_of(rows: Rows, dof: Any, singular: Any, numbers: Array, *more: Any) -> Array:

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of, status_of
-from jaxridge.bases.glm.distributions import Distribution
-from jaxridge.bases.glm.likelihood import Likelihood
 from jaxridge.bases.irls import rounding_of
+from jaxridge.bases.likelihood import Likelihood
 from jaxridge.bases.penalty import Penalising, centre, inverse_of, penalised_root
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.basis import weighted_basis
 from jaxridge.engine.linalg import dot, fitted, root_or_zero
 from jaxridge.engine.normal_equations import normal_equations
@@ -25,7 +25,7 @@ from jaxridge.solvers.reweighting import ZERO_SCALE
 class LeastSquares(Base):
     """Ordinary least squares, with the variance RSS / (n − p)."""
 
-    assumes_normal = True
+    is_likelihood = True
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Project y onto the columns."""

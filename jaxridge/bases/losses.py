@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxridge.bases.base import Base, BaseResult, Options
-from jaxridge.bases.glm.distributions import Distribution
-from jaxridge.bases.glm.quasi import QuasiLikelihood
 from jaxridge.bases.irls import conclude_m_fit, differentiable, equations_of, irls
 from jaxridge.bases.least_squares import project
+from jaxridge.bases.quasi_likelihood import QuasiLikelihood
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import Mad, MScale, Scale, clipped_normal_variance
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.basis import weighted_basis
 from jaxridge.engine.linalg import fitted
 from jaxridge.engine.pytrees import STATIC, pytree

@@ -15,13 +15,13 @@ from jax.scipy.linalg import block_diag
 from jaxridge.bases.active_set import Trial, active_set, clipped_root, noise_of
 from jaxridge.bases.base import Base, BaseResult, MFit, Options
 from jaxridge.bases.glm.adaptive import AdaptiveGlm
-from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.irls import equations_of, irls, judge
 from jaxridge.bases.losses import Bisquare, Huber, require_positive
 from jaxridge.bases.penalty import Penalising, centre
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD, Mad
 from jaxridge.bases.status import Status
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.decompositions import svd
 from jaxridge.engine.linalg import LARGEST_ELIMINATION, dot
 from jaxridge.engine.normal_equations import normal_equations

@@ -15,13 +15,15 @@ from jaxridge.engine.median import quantile_size
 class Rows(NamedTuple):
     """X (n, p) and y (n,), with how often each row counts: numbers, booleans, or None for once.
 
-    An `offset` is a known part of the linear predictor. Only a generalised linear base gets one.
+    An `offset` is a known part of the linear predictor, and `precisions` divide each row's
+    dispersion, as a binomial share's trials do. Only a generalised linear base gets these.
     """
 
     X: Any
     y: Any
     counts: Any = None
     offset: Any = None
+    precisions: Any = None
 
     @property
     def n(self) -> Any:
@@ -35,6 +37,18 @@ class Rows(NamedTuple):
     def plus_offset(self, values: Array) -> Array:
         """Each row's value, with any offset added."""
         return values if self.offset is None else values + self.offset
+
+    def per_precision(self, dispersion: Any) -> Any:
+        """Each row's own dispersion."""
+        if self.precisions is None:
+            return dispersion
+        return dispersion / jnp.where(self.precisions > 0, self.precisions, 1)
+
+    def written_out(self) -> "Rows":
+        """With the precisions among the counts, as if each trial had a row."""
+        if self.precisions is None:
+            return self
+        return self._replace(counts=self.times(self.precisions), precisions=None)
 
     def sum(self, values: Array) -> Array:
         """Σ over the rows."""
@@ -71,7 +85,7 @@ class Rows(NamedTuple):
             keep = (counts > 0) & (counts < jnp.inf) | is_valued
             filler = jnp.where(counts == 0, filler, jnp.nan)
         X, y, offset = jax.tree.map(lambda x: jnp.where(keep, x.T, filler).T, values)
-        return Rows(X, y, counts, offset)
+        return self._replace(X=X, y=y, offset=offset)
 
 
 def as_rows(

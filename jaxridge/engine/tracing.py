@@ -74,24 +74,28 @@ def trace(function: Callable[..., Any], *examples: Any) -> Traced:
     return Traced(_Program(digest(parts), run, ranks, bool(jaxpr.effects)), constants)
 
 
-def elementwise(function: Callable[[Array], Any], dtype: Any) -> Callable[[Array], Array]:
-    """`trace` for a function of one number, which then serves arrays of any shape."""
-    traced = trace(lambda x: jnp.asarray(function(x), dtype), jax.ShapeDtypeStruct((), dtype))
+def elementwise(function: Callable[..., Any], dtype: Any, arguments: int = 1) -> Any:
+    """`trace` for a function of single numbers, which then serves arrays that broadcast."""
+    examples = [jax.ShapeDtypeStruct((), dtype)] * arguments
+    traced = trace(lambda *x: jnp.asarray(function(*x), dtype), *examples)
     # `vmap` would write a print out once for each entry.
-    return Partial(lambda x: function(x)) if traced.program.has_effects else Partial(_each, traced)
+    return (
+        Partial(lambda *x: function(*x)) if traced.program.has_effects else Partial(_each, traced)
+    )
 
 
-def _each(traced: Traced, x: Array) -> Array:
-    """The constants may have gained lanes on a last axis, as x has."""
+def _each(traced: Traced, *arrays: Array) -> Array:
+    """The constants may have gained lanes on a last axis, as the arrays have."""
     ranks = traced.program.ranks
     constants = [
         jnp.moveaxis(constant, -1, 0) if jnp.ndim(constant) > rank else constant
         for constant, rank in zip(traced.constants, ranks, strict=True)
     ]
     cores = [",".join(f"d{i}_{j}" for j in range(rank)) for i, rank in enumerate(ranks)]
-    signature = ",".join(f"({core})" for core in ["", *cores]) + "->()"
-    each = jnp.vectorize(lambda x, *own: traced.program.run(own, x), signature=signature)
-    return each(x, *constants)
+    signature = ",".join(f"({core})" for core in [""] * len(arrays) + cores) + "->()"
+    count, dtype = len(arrays), jnp.result_type(*arrays)
+    each = jnp.vectorize(lambda *x: traced.program.run(x[count:], *x[:count]), signature=signature)
+    return each(*(jnp.asarray(x, dtype) for x in arrays), *constants)
 
 
 def _jaxpr(function: Callable[..., Any], examples: Any) -> tuple[Any, Any]:

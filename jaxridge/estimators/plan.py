@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, base_under
-from jaxridge.bases.glm.distributions import NORMAL
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, succeeded
+from jaxridge.distributions.catalogue import NORMAL, as_distribution
 from jaxridge.engine.derivatives import guarded
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.sharding import in_mesh_of
@@ -45,7 +45,7 @@ class Group:
             return isinstance(x, Traced)
 
         base = jax.tree.map(cast, self.base, is_leaf=is_traced)
-        if rows.offset is not None and self.options.distribution == NORMAL:
+        if rows.offset is not None and base.is_linear:
             rows = Rows(rows.X, rows.y - rows.offset, rows.counts)
         result = base.fit(rows.present(), self.options)
         if not self.options.shows_covariance:
@@ -144,7 +144,7 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
         base = pinned[id(given)][1]
         number = numbers.setdefault(_sameness(base), len(groups))
         if number == len(groups):
-            groups.append(Group(base, options))
+            groups.append(Group(base, options._replace(distribution=None)))
         if not estimator.shrinks:
             return number, 0, 0
         rule = pin(estimator, rows, options)
@@ -157,7 +157,8 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
         return number, part, len(rules) - 1
 
     def places(estimator: Estimator) -> tuple[Place, Place]:
-        direct = estimator.without_base_fit() if options.distribution == NORMAL else None
+        is_linear = as_distribution(options.distribution).is_linear
+        direct = estimator.without_base_fit() if is_linear else None
         first = place(direct if direct is not None and n <= p else estimator)
         return first, first if direct is None or n <= p else place(direct)
 

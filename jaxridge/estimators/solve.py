@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxridge.bases.base import Base, MFit, Options
 from jaxridge.bases.losses import Huber
 from jaxridge.bases.rows import as_rows
+from jaxridge.distributions.catalogue import as_distribution
 from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.plan import make_plan
@@ -23,7 +24,8 @@ def solve(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
-    distribution: str = "normal",
+    distribution: Any = "normal",
+    link: Any = None,
     offset: ArrayLike | None = None,
 ) -> Solution:
     """Estimate the coefficients of y (n,) on X (n, p), under `jit`, `vmap` and `grad` too.
@@ -37,11 +39,13 @@ def solve(
     are fitted but never shrunk, and `standardize` has the rules see the others z-scored. `coef` is
     in X's units either way.
 
-    Under a `distribution` other than "normal", least squares becomes maximum likelihood, and
-    Huber's fit the robust quasi-likelihood one. An `offset` (n,) is added to the linear predictor.
+    Under another `distribution` or `link`, least squares becomes maximum likelihood, and Huber's
+    fit the robust quasi-likelihood one. An `offset` (n,) is added to the linear predictor.
     """
     rows = as_rows(X, y, weights, offset)
-    solution, _ = make_plan(estimators, rows, Options(unpenalized, standardize, distribution))(rows)
+    solution, _ = make_plan(
+        estimators, rows, Options(unpenalized, standardize, as_distribution(distribution, link))
+    )(rows)
     return _only(solution) if is_single(estimators) else solution
 
 
@@ -53,12 +57,15 @@ def explain(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
-    distribution: str = "normal",
+    distribution: Any = "normal",
+    link: Any = None,
     offset: ArrayLike | None = None,
 ) -> tuple[Solution, MFit]:
     """As `solve` with one estimator, and the base fit behind it: weights, covariance, steps."""
     rows = as_rows(X, y, weights, offset)
-    plan = make_plan(estimator, rows, Options(unpenalized, standardize, distribution))
+    plan = make_plan(
+        estimator, rows, Options(unpenalized, standardize, as_distribution(distribution, link))
+    )
     solution, (fit, *others) = plan(rows, explained=True)
     if others or fit is None:
         raise ValueError("explain takes one estimator")
@@ -71,7 +78,8 @@ def m_estimate(
     base: Base | Callable[..., Any] = Huber(),  # noqa: B008
     *,
     weights: ArrayLike | None = None,
-    distribution: str = "normal",
+    distribution: Any = "normal",
+    link: Any = None,
     offset: ArrayLike | None = None,
 ) -> MFit:
     """Fit y (n,) on X (n, p) robustly, as given: no intercept is added and nothing is scaled.
@@ -80,6 +88,7 @@ def m_estimate(
     `distribution` it is `robustbase::glmrob`.
     """
     estimator = Estimator("base", base=base)  # type: ignore[arg-type]
+    distribution = as_distribution(distribution, link)
     return explain(X, y, estimator, weights=weights, distribution=distribution, offset=offset)[1]
 
 

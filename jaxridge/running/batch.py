@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxridge.bases.base import MFit, Options
 from jaxridge.bases.rows import Rows
+from jaxridge.distributions.catalogue import as_distribution
 from jaxridge.engine.unstable import float64
 from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single, resolve
 from jaxridge.estimators.plan import Plan, make_plan
@@ -34,7 +35,8 @@ def solve_batch(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
-    distribution: str = "normal",
+    distribution: Any = "normal",
+    link: Any = None,
     offset: ArrayLike | None = None,
 ) -> Solution:
     """`solve` for each row of Y (B, n), with a shared X (n, p) or one each (B, n, p).
@@ -46,7 +48,7 @@ def solve_batch(
     solution, _ = run(
         estimators,
         _as_batch(X, Y, weights, offset),
-        Options(unpenalized, standardize, distribution),
+        Options(unpenalized, standardize, as_distribution(distribution, link)),
     )
     return Solution(*(x[:, 0] for x in solution)) if is_single(estimators) else solution
 
@@ -59,7 +61,8 @@ def explain_batch(
     weights: ArrayLike | None = None,
     unpenalized: int = 0,
     standardize: bool = False,
-    distribution: str = "normal",
+    distribution: Any = "normal",
+    link: Any = None,
     offset: ArrayLike | None = None,
 ) -> tuple[Solution, MFit]:
     """As `solve_batch` with one estimator, and each data set's base fit, with its covariance."""
@@ -67,7 +70,7 @@ def explain_batch(
         raise ValueError("explain_batch takes one estimator")
     batch, options = (
         _as_batch(X, Y, weights, offset),
-        Options(unpenalized, standardize, distribution),
+        Options(unpenalized, standardize, as_distribution(distribution, link)),
     )
     solution, details = run(estimator, batch, options, MFit._fields)
     return Solution(*(x[:, 0] for x in solution)), MFit(**details)
@@ -120,11 +123,8 @@ def _run_in_launches(plan: Plan, batch: Rows, details: tuple[str, ...]) -> Found
         return whole
 
     def one_launch(members: slice, size: int) -> tuple[slice, Found]:
-        X, counts, offset = (
-            None if x is None else padded(x, members, size, True)
-            for x in (batch.X, batch.counts, batch.offset)
-        )
-        part = Rows(X, padded(batch.y, members, size, False), counts, offset)
+        part = jax.tree.map(lambda x: padded(x, members, size, True), batch._replace(y=None))
+        part = part._replace(y=padded(batch.y, members, size, False))
         solution, (fit, *_) = launch(plan, part, details)
         real = len(batch.y[members])
         return members, jax.tree.map(lambda x: np.asarray(x)[:real], (solution, fit))
@@ -182,12 +182,9 @@ def _run_repeated(
     for total in np.unique(totals):
         alike = np.flatnonzero(totals == total)[:, None]
         rows = np.array([np.repeat(np.arange(n), counts[i]) for i in alike[:, 0]], int)
-        offset = (
-            None
-            if batch.offset is None
-            else np.broadcast_to(batch.offset, counts.shape)[alike, rows]
-        )
-        repeated = Rows(X[alike, rows], batch.y[alike, rows], None, offset)
+        by_row = jax.tree.map(lambda x: np.broadcast_to(x, counts.shape), batch[3:])
+        picked = (None if x is None else x[alike, rows] for x in by_row)
+        repeated = Rows(X[alike, rows], batch.y[alike, rows], None, *picked)
         solution, fit = (run if total > p else _run_short)(estimators, repeated, options, details)
         last_copy = np.maximum(counts[alike[:, 0]].cumsum(axis=1) - 1, 0)
         for name in fit.keys() & _BY_ROW:

@@ -66,7 +66,7 @@ class Field:
 
 def options(cell: Cell) -> Options:
     """How the estimators treat the cell's columns."""
-    return Options(cell.columns - cell.p, distribution=cell.distribution)
+    return Options(cell.columns - cell.p, distribution=cell.response)
 
 
 def refusal(entrant: Any, cell: Cell) -> str:
@@ -88,7 +88,7 @@ def is_yardstick(name: str) -> bool:
 
 def _fingerprint(entrant: Any, cell: Cell) -> str:
     if isinstance(entrant, External):
-        return entrant.fingerprint(cell.n, cell.p, cell.is_normal)
+        return entrant.fingerprint(cell.n, cell.p, cell.response.is_linear)
     if is_yardstick(entrant.name) or refusal(entrant, cell):
         return entrant.name
     return digest(jax.tree.flatten(plan_for(entrant, cell.n, cell.columns, options(cell))))

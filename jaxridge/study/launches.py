@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, is_unbounded
 from jaxridge.running import launch as runner
@@ -141,7 +140,7 @@ def _fit(
     if task.plan is not None:
         batch = Rows(np.asarray(X)[None] if X.ndim == 2 else X, Y)
         solution, bases = runner.launch(task.plan, batch, task.details)
-        troubles = {} if cell.is_normal else _unbounded(launch, solution.status, wanted)
+        troubles = {} if cell.response.is_linear else _unbounded(launch, solution.status, wanted)
         fits.append(as_fits(solution, [bases[place] for place in task.unshrunk], task.usual))
     if names := tuple(oracle.name for oracle in task.oracles):
         told = _joined([part.beta for part in draws]), 1.0 if lengths is None else lengths
@@ -169,7 +168,7 @@ def _unbounded(launch: Launch, statuses: Array, wanted: int) -> dict[str, str]:
 def _read(launch: Launch, cell: Cell, draws: Draws) -> dict[str, Any]:
     """What the measures read of the data. Without X and y, their program serves every n."""
     known = draws._asdict() | {"cell": numeric_levels(cell)}
-    known["distribution"] = distribution_named(cell.distribution)
+    known["distribution"] = cell.response.pinned(float)
     if launch.task.reads & OF_TEST:
         span = launch.start, launch.size
         known["X_test"], known["y_test"] = data.draw_test_rows(cell, span, draws.beta)

@@ -148,7 +148,7 @@ def _summed(
     """Each cell once it is complete."""
     unfinished: dict[Cell, Tallies] = {}
     for cell, piece, _ in results:
-        unfinished.setdefault(cell, Tallies(measures, keep, not cell.is_normal)).add(piece)
+        unfinished.setdefault(cell, Tallies(measures, keep, not cell.response.is_linear)).add(piece)
         if piece.stop == cell.replications:
             yield cell, unfinished.pop(cell).summary()
 

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from jaxridge.bases.base import Options
-from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.engine.identity import digest
@@ -18,6 +17,7 @@ from jaxridge.estimators.paper import RME
 from jaxridge.estimators.plan import Plan, make_plan
 from jaxridge.estimators.shrink import Solution
 from jaxridge.running.batch import plan_for
+from jaxridge.running.elementwise import evaluate
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.entrants import options, refusal
@@ -108,12 +108,12 @@ def fit_on_host(
     for column, entrant in enumerate(task.on_host):
         if entrant is ZERO:
             coef[:, column] = 0
-            law, mean = distribution_named(cell.distribution), Y.mean(axis=1, keepdims=True)
-            coef[:, column, :first] = mean if law is None else law.link(mean)
+            mean = Y.mean(axis=1, keepdims=True)
+            coef[:, column, :first] = evaluate(cell.response, "predictor", mean)
         elif isinstance(entrant, External):
             shared = X[..., first:]
             data = [(shared if X.ndim == 2 else shared[row], Y[row]) for row in rows]
-            found, trouble = entrant.fit_each(data, bool(first), cell.is_normal)
+            found, trouble = entrant.fit_each(data, bool(first), cell.response.is_linear)
             coef[rows, column] = found[:, 1 - first :]
             troubles |= {entrant.name: trouble} if trouble else {}
     status = np.where(np.isnan(coef[..., -1]), Status.NON_FINITE, Status.OK).astype(np.int32)

@@ -1,1 +1,1 @@
-"""What `fit` and `compare` do differently for binary, count and gamma responses."""
+"""What `fit` and `compare` do differently where the model is not linear."""

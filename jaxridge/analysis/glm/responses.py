@@ -1,4 +1,4 @@
-"""Such a response in NumPy: its range, its mean, its deviance and its quantiles."""
+"""Reading a response: labels, shares of trials, and whether the distribution allows its values."""
 
 from typing import Any
 
@@ -6,88 +6,59 @@ import numpy as np
 import pandas as pd
 
 from jaxridge.analysis.inputs.variables import Values
-from jaxridge.bases.glm.distributions import Binomial, Distribution, Gamma
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.spelling import listed
 
 _WHOLE = 1e-4  # a share of some trials may have been saved with few digits
+_WIDEST_OFFSET = 30  # no exposures are e³⁰ times apart
 
 
-def read_response(law: Distribution, values: Values, counts: np.ndarray) -> tuple[np.ndarray, Any]:
-    """The response as numbers in the distribution's range, and the label that 1 stands for."""
-    data, event = values.data, None
-    if isinstance(law, Binomial) and isinstance(data, pd.Series) and _is_text(data):
-        levels = pd.Categorical(data).remove_unused_categories().categories
-        if len(levels) > 2:
-            row = data.index[data.isin(data.unique()[2:3])][0]
-            raise ValueError(
-                f"a binomial response has two labels, but {values.name!r} has a third in row "
-                f"{row}: {listed(levels, 5)}"
-            )
-        y, event = (data == levels[-1]).to_numpy(float), levels[-1]
-    else:
-        y = values.vector()
-    is_possible = np.asarray(law.contains(y))
-    if not isinstance(law, Gamma):
-        events = y * counts if isinstance(law, Binomial) else y
-        slack = _WHOLE * counts if isinstance(law, Binomial) else 1e-9
-        is_possible &= (y == np.round(y)) | (np.abs(events - np.round(events)) <= slack)
+def has_trials(distribution: Distribution) -> bool:
+    """Whether a y can be a share of trials."""
+    return distribution.support.is_share and distribution.support.has_ends
+
+
+def read_response(distribution: Distribution, values: Values) -> tuple[np.ndarray, Any]:
+    """The response as numbers, and the label that 1 stands for, if it has labels."""
+    data = values.data
+    if not (has_trials(distribution) and isinstance(data, pd.Series) and _is_text(data)):
+        return values.vector(), None
+    levels = pd.Categorical(data).remove_unused_categories().categories
+    if len(levels) > 2:
+        row = data.index[data.isin(data.unique()[2:3])][0]
+        raise ValueError(
+            f"a {distribution.name} response has two labels, but {values.name!r} has a third in "
+            f"row {row}: {listed(levels, 5)}"
+        )
+    return (data == levels[-1]).to_numpy(float), levels[-1]
+
+
+def require_possible(
+    distribution: Distribution, y: np.ndarray, trials: np.ndarray, name: Any, index: pd.Index
+) -> None:
+    """Refuse a y outside the distribution's support."""
+    support = distribution.support
+    is_possible = support.contains(y)
+    if support.is_discrete:
+        slack = _WHOLE * trials if support.is_share else 1e-9
+        is_possible &= (y == np.round(y)) | (np.abs(y * trials - np.round(y * trials)) <= slack)
     if not is_possible.all():
         row = np.argmin(is_possible)
         raise ValueError(
-            f"row {data.index[row]}, column {values.name!r} is {y[row]:g}, but a {law.name} "
-            f"response is {law.support}"
+            f"row {index[row]}, column {name!r} is {y[row]:g}, but a {distribution.name} "
+            f"response is {support.words}"
         )
-    return y, event
+
+
+def require_logged(distribution: Distribution, offset: np.ndarray) -> None:
+    """Refuse an exposure that was passed in place of its logarithm."""
+    if distribution.link.ratio and np.ptp(offset) > _WIDEST_OFFSET:
+        raise ValueError(
+            f"the offset runs from {offset.min():.4g} to {offset.max():.4g}, but it is added on "
+            f"the {distribution.link.name} scale: pass the logarithm of an exposure"
+        )
 
 
 def _is_text(column: pd.Series) -> bool:
     kinds = ("string", "categorical", "mixed", "bytes")
     return pd.api.types.infer_dtype(column) in kinds
-
-
-def mean_at(law: Distribution | None, eta: Any) -> Any:
-    """The inverse of the link."""
-    if law is None:
-        return eta
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-eta)) if isinstance(law, Binomial) else np.exp(eta)
-
-
-def variance_at(law: Distribution, mean: np.ndarray, dispersion: Any) -> np.ndarray:
-    """That of y."""
-    if isinstance(law, Binomial):
-        return mean * (1 - mean)
-    return (0 if isinstance(law, Gamma) else mean) + law.dispersed * dispersion * mean**2
-
-
-@np.errstate(all="ignore")
-def deviances(law: Distribution, y: np.ndarray, eta: np.ndarray, dispersion: float) -> np.ndarray:
-    """Each row's, as R's `glm` has it for the rows written out."""
-    if isinstance(law, Binomial):
-        return 2 * (y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta))
-    mean, excess = np.exp(eta), np.log(np.where(y > 0, y, 1)) - eta
-    if isinstance(law, Gamma):
-        half = y / mean - 1 - excess
-    elif law.dispersed:
-        half = y * excess - (y + 1 / dispersion) * (
-            np.log1p(dispersion * y) - np.log1p(dispersion * mean)
-        )
-    else:
-        half = y * excess - y + mean
-    return 2 * np.maximum(half, 0)
-
-
-@np.errstate(all="ignore")
-def quantiles(
-    law: Distribution, eta: np.ndarray, error: np.ndarray, dispersion: float, share: np.ndarray
-) -> np.ndarray:
-    """Of a new y, whose η is known to within a standard error. That adds to the dispersion."""
-    from scipy import stats  # slow to import
-
-    if isinstance(law, Binomial):
-        return stats.bernoulli.ppf(share, mean_at(law, eta / np.sqrt(1 + np.pi / 8 * error**2)))
-    mean = np.exp(eta + error**2 / 2)
-    shape = 1 / np.maximum((1 + law.dispersed * dispersion) * np.exp(error**2) - 1, 1e-12)
-    if isinstance(law, Gamma):
-        return stats.gamma.ppf(share, shape, scale=mean / shape)
-    return stats.nbinom.ppf(share, shape, shape / (shape + mean))

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -67,6 +67,10 @@ class Encoder:
         """The sum of a formula's offsets in each row of selected columns, or zeros."""
         return np.zeros(len(frame))
 
+    def without_offsets(self) -> Self:
+        """The encoder for new rows whose offset is given, and which need not hold the formula's."""
+        return self
+
     def _is_record(self, series: pd.Series) -> bool:
         return all(isinstance(name, str) and name in series.index for name in self.columns)
 
@@ -88,6 +92,7 @@ class Model:
     intercept: bool
     offsets: tuple[Hashable, ...] = ()  # keys of variables
     is_formula: bool = False
+    offset_columns: tuple[Hashable, ...] = ()  # those that only the offsets read
 
     @classmethod
     def of_columns(cls, names: pd.Index, intercept: bool) -> Self:
@@ -175,6 +180,15 @@ class TermEncoder(Encoder):
         total = np.full(len(frame), np.nan)
         total[complete] = self.total_offset(values, complete)
         return total
+
+    def without_offsets(self) -> Self:
+        """The encoder for new rows whose offset is given, and which need not hold the formula's."""
+        model = self.model
+        if not model.offsets:
+            return self
+        variables = {key: x for key, x in model.variables.items() if key not in model.offsets}
+        columns = self.columns.difference(model.offset_columns, sort=False)
+        return replace(self, columns=columns, model=replace(model, variables=variables, offsets=()))
 
     def design(
         self, values: Mapping[Hashable, Values], rows: np.ndarray, index: pd.Index

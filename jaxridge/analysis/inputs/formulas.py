@@ -13,7 +13,7 @@ from formulaic.parser import DefaultFormulaParser
 from jaxridge.analysis.inputs.encoders import Model
 from jaxridge.analysis.inputs.expressions import Expression
 from jaxridge.analysis.inputs.frames import require_columns
-from jaxridge.analysis.inputs.variables import Column, Variable
+from jaxridge.analysis.inputs.variables import Column, Trials, Variable
 
 MAX_TERMS = 100_000
 _TEXT = r"""(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
@@ -33,7 +33,7 @@ _SPELLINGS = {
     r"\bcut\(": "write C(np.digitize(x, [1, 5]))",
     r"\binteraction\(": "write a:b",
     r"\bordered\(": "write C(x, contr.poly)",
-    r"\bcbind\(": "fit one response at a time, and join terms with +",
+    r"(?<=~).*?\bcbind\(": "join terms with +",
 }
 
 
@@ -110,7 +110,7 @@ def parse(
     text = " ".join(masks.hide(formula).split())
     for pattern, advice in _SPELLINGS.items():
         if found := re.search(pattern, text):
-            raise ValueError(f"a formula here has no {found[0].rstrip('(')}: {advice}")
+            raise ValueError(f"a formula here has no {found[0].split()[-1].rstrip('(')}: {advice}")
     left, _, right = (side.strip() for side in text.partition("~"))
     if not (left and right):
         raise ValueError(f"a formula reads 'response ~ terms', which {formula!r} does not")
@@ -126,7 +126,17 @@ def parse(
         raise ValueError(f"in the formula {formula!r}: {masks.show(cause)}") from error
     if (left,) in products:
         raise ValueError(f"{masks.show(left)} is on both sides of the formula")
-    return masks.variable(left), _model(products, intercept, masks)
+    return _response(left, masks), _model(products, intercept, masks)
+
+
+def _response(code: str, masks: _Masks) -> Variable:
+    call = ast.parse(code, mode="eval").body
+    if not (isinstance(call, ast.Call) and getattr(call.func, "id", "") == "cbind"):
+        return masks.variable(code)
+    parts = [*call.args, *(keyword.value for keyword in call.keywords)]
+    if len(parts) != 2:
+        raise ValueError("cbind takes successes and failures; fit other responses singly")
+    return Trials(masks.show(code), tuple(masks.variable(ast.unparse(x)) for x in parts))
 
 
 def _model(products: list[tuple[str, ...]], intercept: bool, masks: _Masks) -> Model:
@@ -141,7 +151,9 @@ def _model(products: list[tuple[str, ...]], intercept: bool, masks: _Masks) -> M
         if codes[0] not in offsets
     }
     used = dict.fromkeys(name for code in keys for name in masks.columns_in(code).values())
-    return Model(pd.Index(used), variables, terms, intercept, offsets, is_formula=True)
+    in_terms = {name for code in keys.keys() - offsets for name in masks.columns_in(code).values()}
+    only_offsets = tuple(name for name in used if name not in in_terms)
+    return Model(pd.Index(used), variables, terms, intercept, offsets, True, only_offsets)
 
 
 def _expand(right: str, others: list[str], masks: _Masks) -> list[tuple[str, ...]]:

@@ -88,6 +88,36 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Trials:
+    """The response `cbind(successes, failures)`, which is read as the share of successes."""
+
+    name: Hashable
+    parts: tuple[Variable, ...]
+
+    def read(self, frame: pd.DataFrame) -> Values:
+        """The share, which is 0 where there are no trials."""
+        totals = self.totals(frame, whole=False)
+        shares = self.parts[0].read(frame).numbers()[:, 0] / totals.data.replace(0, 1)
+        return replace(totals, data=shares)
+
+    def totals(self, frame: pd.DataFrame, whole: bool) -> Values:
+        """The number of trials."""
+        parts = tuple(part.read(frame) for part in self.parts)
+        numbers = [part.numbers()[:, 0] for part in parts]
+        for part, own in zip(parts, numbers, strict=True):
+            if (wrong := (own < 0) | (whole & (np.abs(own - own.round()) > 1e-6))).any():
+                raise ValueError(
+                    f"row {frame.index[wrong][0]}, column {part.name!r} is {own[wrong][0]:g}, but "
+                    "cbind takes the numbers of successes and of failures"
+                )
+        totals = pd.Series(np.sum(numbers, axis=0), frame.index, name=self.name)
+        return Values(self.name, totals, totals.isna().to_numpy(), inputs=parts)
+
+    def require_row_wise(self) -> None:
+        """A response is never read from new rows."""
+
+
+@dataclass(frozen=True)
 class Coding:
     """How a variable becomes columns.
 

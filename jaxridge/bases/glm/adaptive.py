@@ -12,14 +12,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, covariance_of, status_of
-from jaxridge.bases.glm.distributions import Binomial, Distribution
-from jaxridge.bases.glm.generalised import screened
 from jaxridge.bases.glm.outliers import next_dispersion, next_odds, soundness
-from jaxridge.bases.glm.quasi import QuasiLikelihood
 from jaxridge.bases.penalty import Penalising, centre, conclude_penalised, mean_k, pooled_variances
+from jaxridge.bases.quasi_likelihood import QuasiLikelihood
+from jaxridge.bases.response import screened, units_of
 from jaxridge.bases.robust_units import robust_units
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.batching import lanes_last
 from jaxridge.engine.fixed_point import Step, iterate
 from jaxridge.engine.folds import row_sum
@@ -63,14 +63,16 @@ class AdaptiveGlm(Penalising):
     """A penalty for each column and a class of outliers. It is finite under separation."""
 
     distribution: Distribution
-    sees_columns = True
+    sees_columns, is_linear = True, False
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Iterate from ridge on the link's scale to a fixed point."""
         law, (n, p), first = self.distribution, rows.X.shape, options.unpenalized
         given = jnp.sum(rows.plus_offset(rows.y), keepdims=True) + 0 * jnp.sum(rows.X)
-        outside = screened(rows, law)[1][0]
-        rows, (_, constant) = screened(_without_remote(rows, first), law)
+        rows = rows.written_out()
+        units = lax.stop_gradient(units_of(rows, law))
+        outside = screened(rows, law, units)[1][0]
+        rows, (_, constant, *_) = screened(_without_remote(rows, first), law, units)
         columns = centre(rows, Options(first, standardize=True))
         penalised = jnp.append(jnp.zeros(first, bool), columns.varies)
         sizes = jnp.where(np.arange(p) < first, jnp.sqrt(rows.n), 1)  # every column's is then 1
@@ -114,7 +116,7 @@ def _update(design: Products, ridge: RidgeSolver, model: _Model, point: Array) -
     eta = fitted + model.offset
     good, residuals = soundness(law, model.y, eta, model.typical, dispersion, odds)
     sound = counts * good
-    weights = good * law.weight(eta, dispersion) / (law.factor(dispersion) * excess)
+    weights = good * law.curvature(eta, dispersion if law.dispersed else 1.0) / excess
     working = residuals / law.slope(eta)
     penalties = jnp.where(model.penalised, 1 / prior + LEAST_PENALTY, FREE_PENALTY)
     target, _, freedom, reach = ridge(counts * weights, penalties, fitted + working)
@@ -125,9 +127,11 @@ def _update(design: Products, ridge: RidgeSolver, model: _Model, point: Array) -
     prior = pooled_variances(coef, freedom, jnp.where(model.penalised, POOLING, 0 * coef), least)
 
     leverage = jnp.minimum(weights * reach, 0.99)
-    if not isinstance(law, Binomial):  # The rows that decide the fit say how much noisier they are.
+    if not law.support.is_share:  # The rows that decide the fit say how much noisier they are.
         say = sound * leverage
-        squares = residuals**2 / (law.variance(eta, dispersion) * (1 - leverage))
+        squares = residuals**2 / (
+            law.variance(eta, dispersion if law.dispersed else 1.0) * (1 - leverage)
+        )
         ratio = row_sum(jnp.multiply, say, squares) / row_sum(jnp.positive, say)
         excess = jnp.sqrt(excess * jnp.maximum(1, ratio))
     dispersion = next_dispersion(law, model.y, sound, eta, dispersion, leverage)
@@ -151,7 +155,7 @@ def _model_and_start(
     law: Distribution, rows: Rows, design: Array, penalised: Array
 ) -> tuple[_Model, Array]:
     offset, p = rows.plus_offset(jnp.zeros_like(rows.y)), len(penalised)
-    target = law.start(rows.y) - offset
+    target = law.support.stretched(rows.y, 1.0) - offset
     penalties = jnp.where(penalised, 1 + 0.01 * rows.n, FREE_PENALTY)
     coef = ridge_fit(design, rows.counts, penalties, target).coef
     logs = jnp.log(jnp.asarray([1 / p] * p + [0.3, 1, 0.05], coef.dtype))

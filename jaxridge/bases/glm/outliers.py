@@ -4,8 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.glm.distributions import Binomial, Distribution, Gamma, NegativeBinomial
-from jaxridge.bases.glm.tails import log_probability
+from jaxridge.distributions.amounts import Gamma
+from jaxridge.distributions.binomial import Binomial
+from jaxridge.distributions.counts import NegativeBinomial
+from jaxridge.distributions.distribution import Distribution
+from jaxridge.distributions.tails import log_probability
 from jaxridge.engine.folds import row_sum
 
 INFLATION = 3  # an outlier's law has this scale, in sums of the row's mean and the typical one
@@ -59,7 +62,7 @@ def next_dispersion(
         information, least = jnp.ones_like(mean), jnp.full_like(dispersion, LEAST_DISPERSION)
     else:
         share = mean / (1 + dispersion * mean)
-        slopes = NegativeBinomial().dispersion_equation(y, eta, dispersion, share)
+        slopes = NegativeBinomial().dispersion_score(y, eta, dispersion, share)
         slopes, information = (
             slopes + leverage * share / 2,
             share**2 / (2 + 2 * dispersion / (1 + mean)),

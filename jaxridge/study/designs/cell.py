@@ -7,8 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.bases.glm.distributions import NORMAL
 from jaxridge.engine.identity import INCIDENTAL, sha256
+from jaxridge.distributions.catalogue import NORMAL, as_distribution
+from jaxridge.distributions.distribution import Distribution
+from jaxridge.distributions.links import Link
 
 Label = int | float | bool | str | None
 
@@ -77,8 +79,9 @@ class Cell:
     placement: str = "last"
     intercept: float | None = None
     scaling: str = "z"
-    distribution: str = NORMAL
+    distribution: str | Distribution = NORMAL.name
     dispersion: float | None = None
+    link: Any = None
     factors: tuple[tuple[str, Label], ...] = ()
 
     def __getattr__(self, name: str) -> Any:
@@ -98,9 +101,9 @@ class Cell:
         return round(self.outliers * self.n)
 
     @property
-    def is_normal(self) -> bool:
-        """Whether the model is linear, with additive errors."""
-        return self.distribution == NORMAL
+    def response(self) -> Distribution:
+        """The distribution, with the cell's link."""
+        return as_distribution(self.distribution, self.link)
 
     @property
     def columns(self) -> int:
@@ -121,7 +124,7 @@ def label(level: Any) -> Label:
         return repr(level)
     if isinstance(level, tuple):
         return str(list(level))
-    if isinstance(level, SavedFunction):
+    if isinstance(level, SavedFunction | Distribution | Link):
         return level.name
     if callable(level):
         return getattr(level, "__name__", type(level).__name__)

@@ -83,7 +83,7 @@ def draw(cell: Cell, span: Span) -> Draws:
         stretch = 1.0 if cell.length is None else cell.length / (math.hypot(*cell.beta) or 1.0)
     outlier = _outliers(cell, span)
     seen = _moved(X, outlier, cell.distance) if cell.contamination == "leverage" else X
-    if not cell.is_normal:
+    if not cell.response.is_linear:
         y, beta = draw_responses(cell, Stream.ERRORS, span, X, stretch * np.asarray(beta), outlier)
         return Draws(seen, y, beta, _gram(np.asarray(seen)))
     errors = _errors(cell, Stream.ERRORS, span, X)
@@ -98,13 +98,13 @@ def draw_test_rows(cell: Cell, span: Span, beta: Array) -> tuple[Any, Array]:
     """New rows of X and y for each replication, from its β, with no outliers added."""
     if cell.generator is not None:
         X, y, other = _generated(cell, Stream.TEST_GENERATOR, span)
-        if cell.is_normal:
+        if cell.response.is_linear:
             return X, y + jnp.matvec(X, beta - other)
         if (beta == other).all():
             return X, y
     else:
         X = fresh_rows(_model(cell), span, test_row_count(cell))
-    if not cell.is_normal:
+    if not cell.response.is_linear:
         return X, draw_responses(cell, Stream.TEST_ERRORS, span, X, beta)[0]
     errors = _errors(cell, Stream.TEST_ERRORS, span, X)
     settings = np.array(_Settings(1.0, cell.intercept or 0.0, cell.sigma))

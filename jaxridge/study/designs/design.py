@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from jaxridge.bases.glm.distributions import NORMAL, distribution_named
+from jaxridge.distributions.catalogue import NORMAL, as_distribution
 from jaxridge.study.designs.cell import FACTORS, Cell, OwnPredictors, label
 from jaxridge.study.designs.levels import levels, named_factors, one_of, whole_number
 
@@ -48,11 +48,11 @@ class Design:
         generator: A JAX function `(key, cell) -> (X, y, beta)` in place of the built-in model.
         intercept: Its true value. It is fitted, never shrunk, and left out of the MSE.
         scaling: The columns that estimators see: "z" as they are drawn, or of "unit" length.
-        distribution: Of y, and of every fit: "normal", "binomial", "poisson", "negative_binomial"
-            or "gamma". Outliers are then flipped labels, or amounts with `shift` added or with
-            their mean times 1 + `inflation`. Those of "leverage" keep the y that they had.
-        dispersion: The d in the variance μ + dμ² of "negative_binomial", or dμ² of "gamma".
-            By default 1.
+        distribution: Of y, and of every fit: a name in `DISTRIBUTIONS`, or a `Distribution`.
+            Unless the model is linear, outliers are flipped labels or shares, or amounts with
+            `shift` added or their mean times 1 + `inflation`. Those of "leverage" keep their y.
+        link: In place of the distribution's own: a name in `LINKS`, or a function of η.
+        dispersion: The distribution's d, if it has one. By default 1.
         factors: Factors of one's own, by name, which functions of the cell can read.
         seed: Fixes every draw. A single one is kept as a number.
         replications: One number, for all the cells.
@@ -76,7 +76,8 @@ class Design:
     placement: Names = "last"
     intercept: float | Iterable[float | None] | None = None
     scaling: Names = "z"
-    distribution: Names = NORMAL
+    distribution: Any = NORMAL.name
+    link: Any = None
     dispersion: float | Iterable[float | None] | None = None
     factors: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     replications: int = 1000
@@ -105,8 +106,8 @@ class Design:
         for name, idle in _IDLE.items():
             if set(checked[name]) - {getattr(cell, name) for cell in self.cells} - {idle}:
                 raise ValueError(
-                    f"{name} has no effect on the distribution {checked['distribution'][0]!r}: "
-                    "'normal' takes sigma and errors, 'negative_binomial' and 'gamma' a dispersion"
+                    f"{name} has no effect on the distribution {label(checked['distribution'][0])!r}: "
+                    "a linear model takes sigma and errors, and others may take a dispersion"
                 )
 
     @classmethod
@@ -120,7 +121,7 @@ class Design:
             outliers=[0.1, 0.2, 0.3],
             replications=5000,
         )
-        if NORMAL not in levels("distribution", changes.get("distribution", NORMAL)):
+        if NORMAL.name not in levels("distribution", changes.get("distribution", NORMAL.name)):
             changes = {"sigma": 1.0} | changes
         return dataclasses.replace(paper, **changes)
 
@@ -198,8 +199,8 @@ def varying(cells: Sequence[Cell]) -> list[str]:
 
 def unused(settings: Mapping[str, Any]) -> list[str]:
     """The factors that mean nothing for this distribution. A generator may read any of them."""
-    law = distribution_named(settings["distribution"])
-    used = ["sigma", "errors"] if law is None else ["dispersion"] * law.dispersed
+    response = as_distribution(settings["distribution"], settings["link"])
+    used = ["sigma", "errors"] if response.is_linear else ["dispersion"] * response.dispersed
     return [name for name in _IDLE if name not in used and settings["generator"] is None]
 
 
@@ -213,9 +214,12 @@ def _check(cell: Cell) -> None:
         raise ValueError(f"n = {cell.n:,} with p = {cell.p:,} is over {MAX_ENTRIES:,} entries")
     if own and cell.redraw:
         raise ValueError("a matrix of predictors cannot be redrawn; write a generator instead")
-    if not cell.is_normal and cell.shift < 0:
+    response = cell.response
+    if cell.shift < 0 and not response.support.contains(cell.shift):
+        raise ValueError(f"a shift of {cell.shift:g} would leave the range of {response.name!r}")
+    if (cell.dispersion or 0) > response.most_dispersion and not cell.generator:
         raise ValueError(
-            f"a shift of {cell.shift:g} would leave the range of {cell.distribution!r}"
+            f"a {response.name} response has a dispersion of at most {response.most_dispersion:g}"
         )
     if isinstance(cell.beta, tuple):
         if len(cell.beta) != cell.p:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from jaxridge.bases.glm.distributions import DISTRIBUTIONS
+from jaxridge.distributions.catalogue import DISTRIBUTIONS, as_distribution
+from jaxridge.distributions.links import LINKS, as_link
 from jaxridge.spelling import suggestion
 from jaxridge.study.designs import laws
 from jaxridge.study.designs.cell import Cell, Label, OwnPredictors, SavedFunction, label
@@ -138,6 +139,21 @@ def _named(factor: str, given: Any) -> Label:
     return value
 
 
+def _distribution(factor: str, given: Any) -> Any:
+    """A built-in one by its name."""
+    found = as_distribution(given)
+    if found == DISTRIBUTIONS.get(found.name):
+        return found.name
+    if found.name in DISTRIBUTIONS:
+        raise ValueError(f"a distribution of your own needs another name than {found.name!r}")
+    return found
+
+
+def _link(factor: str, given: Any) -> Any:
+    found = as_link(given)
+    return found.name if found.name in LINKS else given
+
+
 def _flag(factor: str, given: Any) -> bool:
     if not isinstance(_plain(given), bool):
         raise ValueError(f"{factor} must be true or false, not {given!r}")
@@ -172,6 +188,7 @@ _CHECKS: dict[str, Check] = {
     "placement": lambda factor, given: one_of(factor, given, ("last", "random")),
     "intercept": _optional(_FINITE),
     "scaling": lambda factor, given: one_of(factor, given, ("z", "unit")),
-    "distribution": lambda factor, given: one_of(factor, given, DISTRIBUTIONS),
+    "distribution": _distribution,
+    "link": _optional(_link),
     "dispersion": _optional(_number("a number above 0", lambda value: value > 0)),
 }

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxridge.distributions.distribution import Distribution
+from jaxridge.study.designs.responses import traced_draw
 from jaxridge.engine.identity import digest, is_seen
 from jaxridge.engine.tracing import trace
 from jaxridge.study.designs.cell import Cell, label
@@ -59,9 +61,10 @@ def applies_sigma(cell: Cell) -> bool:
 
 
 def fingerprint(cell: Cell) -> str:
-    """A digest of what the user's function computes in this cell. Empty if there is none."""
+    """A digest of what the user's functions draw in this cell. Empty if there are none."""
     if not _has_function(cell):
-        return ""
+        is_own = isinstance(cell.distribution, Distribution) and "draw" in vars(cell.distribution)
+        return digest(traced_draw(cell, cell.n)) if is_own else ""
     with blaming(_whose(cell)):
         return digest(trace(functools.partial(_run, cell), jax.random.key(0)))
 
@@ -79,7 +82,7 @@ def check_randomness(cells: Iterable[Cell]) -> None:
                 f"{_whose(cell)} must draw all its random numbers from its key, with jax.random"
             )
         y = np.asarray([first[0], other[0]])
-        if cell.generator and cell.is_normal and ((y >= 0) & (y % 1 == 0)).all():
+        if cell.generator and cell.response.is_linear and ((y >= 0) & (y % 1 == 0)).all():
             kind, name = ("labels", "binomial") if y.max() <= 1 else ("counts", "poisson")
             words = f"gives {kind}, but the fits are linear; pass distribution={name!r} to Design"
             warnings.warn(f"{_whose(cell)} {words}", stacklevel=3)

@@ -1,5 +1,6 @@
-"""Binary, count and gamma responses, and the outliers that suit them."""
+"""The responses of a model that is not linear, and their outliers."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.bases.glm.distributions import Binomial, Distribution, Gamma, distribution_named
+from jaxridge.distributions.checks import checked
+from jaxridge.engine.tracing import trace
 from jaxridge.study.designs.cell import Cell
+from jaxridge.study.designs.levels import blaming
 from jaxridge.study.designs.predictors import Span
 from jaxridge.study.designs.programs import compiled
 from jaxridge.study.designs.streams import Stream, keys
@@ -22,28 +25,40 @@ def draw_responses(
     inflation = cell.inflation if cell.contamination == "inflated" else 0
     numbers = np.array([cell.intercept or 0, cell.dispersion or 1, shift, inflation], float)
     outlier = outlier & (cell.contamination != "leverage")
-    law, source = distribution_named(cell.distribution), (cell.seed, stream.value, span[0])
-    return _draw(law, X, beta, outlier, numbers, source, count=span[1])
+    source, one = (cell.seed, stream.value, span[0]), traced_draw(cell, X.shape[-2])
+    y, beta = _draw(one, X, beta, outlier, numbers, source, count=span[1])
+    if cell.response.is_constrained and np.isnan(y).any():
+        raise ValueError(
+            f"under the {cell.response.link.name} link, some true means lie outside the range of "
+            f"{cell.response.name!r}; change the design's intercept or the length of its beta"
+        )
+    return y, beta
+
+
+def traced_draw(cell: Cell, n: int) -> Any:
+    """`_draw_one` under the cell's distribution, as that computes now."""
+    rows, numbers = (jax.ShapeDtypeStruct((size,), float) for size in (n, 4))
+    with blaming(f"drawing from the distribution {cell.response.name!r}"):
+        one = functools.partial(_draw_one, cell.response)
+        return trace(one, jax.random.key(0), rows, rows, numbers)
+
+
+def _draw_one(response: Any, key: Array, eta: Array, outlier: Array, numbers: Array) -> Array:
+    """The responses of one replication."""
+    (_, dispersion, shift, inflation), support = numbers, response.support
+    mean = support.inflated(checked(response, eta.dtype).mean(eta), outlier, inflation)
+    y = jnp.asarray(response.draw(key, mean, dispersion), eta.dtype)
+    if y.shape != mean.shape:
+        raise ValueError(f"draw must give a y for each mean, but {response.name!r} gives {y.shape}")
+    return jnp.where(jnp.isnan(mean), mean, support.contaminated(y, outlier > 0, shift))
 
 
 @compiled
 def _draw(
-    law: Distribution,
-    X: Array,
-    beta: Array,
-    outlier: Array,
-    numbers: Array,
-    source: Any,
-    count: int,
+    one: Any, X: Array, beta: Array, outlier: Array, numbers: Array, source: Any, count: int
 ) -> tuple[Array, Array]:
-    (intercept, dispersion, shift, inflation), (n, p) = numbers, X.shape[-2:]
-    seed, stream, start = source
-    eta = jnp.broadcast_to(intercept + jnp.matvec(X, beta), (count, n))
-    if not isinstance(law, Binomial):
-        eta += outlier * jnp.log1p(inflation)
-    y = jax.vmap(law.draw, (0, 0, None))(keys(seed, stream, n, start, count), eta, dispersion)
-    if isinstance(law, Binomial):
-        y = jnp.where(outlier, 1 - y, y)
-    else:
-        y += outlier * (shift if isinstance(law, Gamma) else jnp.round(shift))
+    (n, p), (seed, stream, start) = X.shape[-2:], source
+    eta = jnp.broadcast_to(numbers[0] + jnp.matvec(X, beta), (count, n))
+    outlier = jnp.broadcast_to(outlier, eta.shape).astype(eta.dtype)
+    y = jax.vmap(one, (0, 0, 0, None))(keys(seed, stream, n, start, count), eta, outlier, numbers)
     return y, jnp.broadcast_to(beta, (count, p))

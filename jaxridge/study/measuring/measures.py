@@ -67,8 +67,7 @@ def prediction_error(r: Replication) -> Array:
 def error_on_test_rows(r: Replication) -> Array:
     """The mean squared error in predicting new rows."""
     eta = r.intercept + r.X_test @ r.coef
-    mean = eta if r.distribution is None else r.distribution.mean(eta)
-    return total((r.y_test - mean) ** 2) / len(r.y_test)
+    return total((r.y_test - r.distribution.mean(eta)) ** 2) / len(r.y_test)
 
 
 def coverage(r: Replication) -> Array:

@@ -41,7 +41,7 @@ def _effective(cell: Cell) -> tuple[object, ...]:
             cell.p,
             cell.scaling,
             cell.intercept is None,
-            cell.distribution,
+            cell.response,
         )
     idle = {*_SOMETIMES_IDLE, *dict(cell.factors)}
     return tuple(label(level) for name, level in cell.levels.items() if name not in idle)

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.spelling import suggestion
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.data import test_row_count
@@ -30,7 +29,7 @@ class Replication:
         X, y, gram: The data, and X'X / n.
         X_test, y_test: New rows from the same model, with no outliers added.
         cell: The numeric levels of the cell, as in `r.cell.sigma`.
-        distribution: None if it is normal; otherwise `r.distribution.mean(eta)` is the mean.
+        distribution: That of y, so that `r.distribution.mean(eta)` is the mean.
     """
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
@@ -69,7 +68,7 @@ def field_shapes(cell: Cell) -> dict[str, Any]:
         "X_test": array(rows, p),
         "y_test": array(rows),
         "cell": dict.fromkeys(numeric_levels(cell), array()),
-        "distribution": distribution_named(cell.distribution),
+        "distribution": cell.response.pinned(float),
     }
 
 
@@ -79,7 +78,7 @@ def kind_of(cell: Cell) -> tuple[Any, ...]:
         cell.n,
         cell.p,
         cell.columns,
-        cell.distribution,
+        cell.response,
         test_row_count(cell),
         *numeric_levels(cell),
     )

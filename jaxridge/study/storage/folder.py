@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxridge.distributions.distribution import Distribution
+from jaxridge.distributions.supports import SUPPORTS
 from jaxridge.study.designs.cell import Cell, OwnPredictors, SavedFunction, label
 from jaxridge.study.designs.design import Design
 from jaxridge.study.measuring.measures import Measure
@@ -145,10 +147,14 @@ def _measure(saved: dict[str, Any]) -> Measure:
 
 
 def _plain_level(level: Any) -> Any:
-    return (
-        level.values.tolist() if isinstance(level, OwnPredictors) else {"function()": label(level)}
-    )
+    if isinstance(level, Distribution):
+        support = next(name for name, one in SUPPORTS.items() if one == level.support)
+        return {"distribution()": level.name, "support": support, "dispersed": level.dispersed}
+    is_matrix = isinstance(level, OwnPredictors)
+    return level.values.tolist() if is_matrix else {"function()": label(level)}
 
 
 def _revived(entry: dict[str, Any]) -> Any:
+    if name := entry.pop("distribution()", None):
+        return Distribution(name, SavedFunction(name), **entry)
     return SavedFunction(entry["function()"]) if "function()" in entry else entry

@@ -1,0 +1,1 @@
+"""The response model: distributions, links and supports."""
