@@ -12,7 +12,7 @@ from jax import Array
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, base_under
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, succeeded
-from jaxridge.distributions.catalogue import NORMAL, as_distribution
+from jaxridge.distributions.catalogue import as_distribution
 from jaxridge.engine.derivatives import guarded
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.sharding import in_mesh_of

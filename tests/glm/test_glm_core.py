@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import jaxridge as jr
-from jaxridge.bases.glm.distributions import distribution_named
 from jaxridge.engine.unstable import float64
 
 R = json.loads((Path(__file__).parents[1] / "reference/glm_fits.json").read_text())
@@ -20,7 +19,11 @@ COUNTS = ("poisson", "negative_binomial")
 def in_r(name, estimator):
     case = R[name]
     X, Y = np.array(case["X"], float), np.array([case["y"]], float)
-    options = {"distribution": case["distribution"], "offset": case.get("offset")}
+    options = {
+        "distribution": case["distribution"],
+        "offset": case.get("offset"),
+        "link": case.get("link"),
+    }
     solution, fit = jr.explain_batch(X, Y, estimator, **options)
     assert solution.status[0] == jr.Status.OK
     return fit.coef[0], np.sqrt(np.diag(fit.covariance[0])), fit.scale[0] ** 2
@@ -42,7 +45,8 @@ def made_up(distribution, members, n=40, intercept=0.5, dispersion=0.4, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("name", "estimator"), [(name, e) for name in R for e in ("ML", "M") if e in R[name]]
+    ("name", "estimator"),
+    [(name, e) for name in R for e in ("ML", "M") if e in R[name] and np.ndim(R[name]["y"]) == 1],
 )
 def test_fits_are_rs(name, estimator):
     for found, field in zip(
@@ -70,7 +74,7 @@ def test_the_robust_negative_binomial_is_consistent_and_its_errors_honest():
 @pytest.fixture(scope="module")
 def moments():
     def of(name, mean, dispersion, c):
-        return distribution_named(name).clipped(mean, jnp.log(mean), dispersion, c)[3:]
+        return jr.DISTRIBUTIONS[name].clipped_moments(jnp.log(mean), dispersion, None, c)
 
     return jax.jit(of, static_argnums=0)
 

@@ -7,12 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
+from sklearn import config_context
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxridge as jr
 from jaxridge.cli import main
-from jaxridge.sklearn import RobustRidgeClassifier
+from jaxridge.sklearn import RobustRidge, RobustRidgeClassifier
 
 R = json.loads((Path(__file__).parents[1] / "reference/glm_fits.json").read_text())
 
@@ -28,7 +33,7 @@ def made_up(seed=0, n=120):
     return X, 1 + X @ [0.8, -0.4, 0], rng
 
 
-@pytest.mark.parametrize("name", ["insurance", "foodstamp", "seizures", "ozone"])
+@pytest.mark.parametrize("name", ["insurance", "foodstamp", "seizures", "ozone", "wind"])
 def test_fit_has_rs_coefficients_errors_and_deviance(name):
     case, table = R[name], table_of(name)
     options = {"distribution": case["distribution"], "offset": case.get("offset")}
@@ -36,9 +41,10 @@ def test_fit_has_rs_coefficients_errors_and_deviance(name):
     terms = model.tidy()
     np.testing.assert_allclose(terms.estimate, expected["coef"], rtol=1e-7)
     np.testing.assert_allclose(terms.std_error, expected["std_error"], rtol=1e-7)
-    assert model.deviance == pytest.approx(expected["deviance"])
+    for figure in ("deviance", "null_deviance", "aic"):
+        assert model.tidy("fit")[figure][0] == pytest.approx(expected[figure])
     assert model.dispersion == pytest.approx(expected["dispersion"])
-    law = stats.t(len(table) - len(terms)) if name == "ozone" else stats.norm
+    law = stats.t(len(table) - len(terms)) if name in ("ozone", "wind") else stats.norm
     np.testing.assert_allclose(terms.p_value, 2 * law.sf(abs(terms.estimate / terms.std_error)))
     assert model.test("x1").p_value == pytest.approx(terms.p_value["x1"])
     assert case["distribution"] in model.summary()
@@ -131,11 +137,67 @@ def test_shares_of_trials_are_the_rows_written_out():
     grouped = jr.fit(x[:, None], events / trials, frequency_weights=trials, **options)
     single = jr.fit(x.repeat(10)[:, None], (np.arange(10) < events[:, None]).ravel(), **options)
     np.testing.assert_allclose(grouped.covariance, single.covariance)
-    assert grouped.deviance == pytest.approx(single.deviance)
+    np.testing.assert_allclose(grouped.coef, single.coef)
+
+
+@pytest.mark.filterwarnings("ignore:y varies")
+@pytest.mark.parametrize("name", ["menarche", "rotifer"])
+def test_grouped_trials_are_rs_however_they_are_written(name):
+    case = R[name]
+    table = pd.DataFrame(case["y"], columns=["yes", "no"]).assign(x=np.array(case["X"])[:, 1])
+    table["all"] = table.yes + table.no
+    options = {"data": table, "estimator": "ML", "distribution": case["distribution"]}
+    paired = jr.fit("cbind(yes, no) ~ x", **options)
+    for model in (paired, jr.fit("I(yes / all) ~ x", frequency_weights="all", **options)):
+        np.testing.assert_allclose(model.tidy().std_error, case["ML"]["std_error"], rtol=1e-7)
+        for figure in ("deviance", "null_deviance", "aic", "dispersion"):
+            expected = np.nan if case["ML"][figure] == "NA" else case["ML"][figure]
+            assert model.tidy("fit")[figure][0] == pytest.approx(expected, nan_ok=True)
+    ratios = paired.tidy(exponentiate=True)
+    np.testing.assert_allclose(np.log(ratios.upper), paired.tidy().upper)
+
+
+def test_a_nation_of_trials_has_binomial_bounds():
+    table = pd.DataFrame({"x": np.arange(6.0), "yes": 2e8 * special.expit(np.arange(6.0) - 2)})
+    table["yes"] = table.yes.round()
+    model = jr.fit("cbind(yes, 2e8 - yes) ~ x", data=table, estimator="ML", distribution="binomial")
+    bounds = model.predict_interval(table, trials=40)
+    expected = stats.binom.interval(0.95, 40, table.yes / 2e8)
+    np.testing.assert_array_equal([bounds.lower, bounds.upper], expected)
+
+
+def test_an_offset_in_predict_replaces_the_fits_own():
+    table = table_of("insurance").assign(t=R["insurance"]["offset"])
+    options = {"data": table, "estimator": "ML", "distribution": "quasipoisson"}
+    for model in (jr.fit("y ~ x0 + offset(t)", **options), jr.fit("y ~ x0", offset="t", **options)):
+        rates = model.predict(table[["x0"]], offset=0)
+        np.testing.assert_allclose(rates, model.fitted / np.exp(table.t))
+    with pytest.raises(ValueError, match="logarithm of an exposure"):
+        jr.fit("y ~ x0 + offset(exp(t))", **options)
+
+
+def test_scikit_learn_carries_offsets_through_pipelines_and_folds():
+    X, eta, rng = made_up()
+    offset = rng.normal(size=120)
+    y, settings = rng.poisson(np.exp(eta + offset)), {"estimator": "ML", "distribution": "poisson"}
+    in_x = cross_val_score(RobustRidge(**settings, offset_column=3), np.c_[X, offset], y)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(StandardScaler(), RobustRidge(**settings))
+        routed = cross_val_score(pipeline, X, y, params={"offset": offset})
+    np.testing.assert_allclose(routed, in_x)
+    assert in_x.min() > 0.7
+
+
+def test_balanced_classes_are_scikit_learns():
+    X, eta, rng = made_up()
+    y = rng.logistic(size=120) < eta
+    ours = RobustRidgeClassifier("ML", class_weight="balanced").fit(X, y)
+    theirs = LogisticRegression(C=1e12, tol=1e-10, class_weight="balanced").fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
 
 
 def test_overdispersed_counts_get_a_warning():
-    with pytest.warns(UserWarning, match="'negative_binomial' allows for it"):
+    with pytest.warns(UserWarning, match="'quasipoisson' or 'negative_binomial'"):
         jr.fit(table_of("quine"), "y", "ML", distribution="poisson")
 
 

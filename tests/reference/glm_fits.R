@@ -13,30 +13,35 @@ assignInNamespace("glmrobMqle", exact, "robustbase")
 tight <- glm.control(1e-15, 500)
 answer <- function(fit, dispersion) list(
   coef = unname(coef(fit)), std_error = unname(sqrt(diag(vcov(fit)))), dispersion = dispersion,
-  deviance = if (is.null(fit$deviance)) NA else fit$deviance
+  deviance = if (is.null(fit$deviance)) NA else fit$deviance,
+  null_deviance = fit$null.deviance, aic = if (is.null(fit$deviance)) NA else AIC(fit)
 )
 robust <- function(formula, family, data, c = 1.345, ...) {
   fit <- glmrob(formula, family, data, control = glmrobMqle.control(1e-13, maxit = 5000, tcc = c), ...)
   stopifnot(fit$converged)
   answer(fit, fit$dispersion)
 }
-case <- function(formula, data, distribution) {
+case <- function(formula, data, distribution, link = NULL, start = NULL) {
   frame <- model.frame(formula, data)
   found <- list(
-    distribution = distribution, X = unname(model.matrix(formula, frame)),
+    distribution = distribution, link = link, X = unname(model.matrix(formula, frame)),
     y = unname(model.response(frame))
   )
+  found <- Filter(Negate(is.null), found)
   found$offset <- model.offset(frame)
   if (distribution == "negative_binomial") {
     fit <- suppressWarnings(glm.nb(formula, data, control = glm.control(1e-13, 500)))
     return(c(found, list(ML = answer(fit, 1 / fit$theta))))
   }
-  family <- list(binomial = binomial(), poisson = poisson(), gamma = Gamma("log"))[[distribution]]
-  fit <- suppressWarnings(glm(formula, family, data, control = tight))
-  # Once more, since glm's covariance has the weights of the step before its last.
-  fit <- suppressWarnings(glm(formula, family, data, start = coef(fit), control = tight))
+  name <- switch(distribution, normal = "gaussian", gamma = "Gamma", sub("_", ".", distribution))
+  usual <- if (grepl("binomial", distribution)) "logit" else "log"
+  family <- do.call(name, list(if (is.null(link)) usual else link))
+  fit <- suppressWarnings(glm(formula, family, data, start = start, control = tight))
+  # Again, since glm stops early under some links, with the weights of the step before its last.
+  for (again in 1:30) fit <- suppressWarnings(glm(formula, family, data, start = coef(fit), control = tight))
   found$ML <- answer(fit, summary(fit)$dispersion)
-  found$M <- suppressWarnings(robust(formula, family, data))
+  has_robust <- distribution %in% c("binomial", "poisson", "gamma") && is.null(dim(found$y))
+  if (has_robust && is.null(start)) found$M <- suppressWarnings(robust(formula, family, data))
   found
 }
 
@@ -50,7 +55,18 @@ cases <- list(
   quine = case(Days ~ Eth + Sex + Age + Lrn, quine, "negative_binomial"),
   seizures = case(Ysum ~ Age10 + Base4 * Trt, epilepsy, "negative_binomial"),
   clotting = case(lot ~ log(u), clotting, "gamma"),
-  ozone = case(Ozone ~ Solar.R + Wind + Temp, na.omit(airquality), "gamma")
+  ozone = case(Ozone ~ Solar.R + Wind + Temp, na.omit(airquality), "gamma"),
+  probit = case(low ~ age + lwt + smoke + ht + ui, birthwt, "binomial", "probit"),
+  cloglog = case(low ~ age + lwt + smoke + ht + ui, birthwt, "binomial", "cloglog"),
+  reciprocal = case(lot ~ log(u), clotting, "gamma", "inverse"),
+  root = case(breaks ~ wool + tension, warpbreaks, "poisson", "sqrt"),
+  additive = case(breaks ~ wool + tension, warpbreaks, "poisson", "identity"),
+  timber = case(Volume ~ Girth + Height, trees, "normal", "log"),
+  wind = case(Ozone ~ Solar.R + Wind + Temp, na.omit(airquality), "inverse_gaussian"),
+  absences = case(Days ~ Eth + Sex + Age + Lrn, quine, "quasipoisson"),
+  farming = case(I(Agriculture / 100) ~ Education + Catholic, swiss, "quasibinomial"),
+  menarche = case(cbind(Menarche, Total - Menarche) ~ Age, menarche, "binomial"),
+  rotifer = case(cbind(pm.y, pm.tot - pm.y) ~ density, rotifer, "quasibinomial")
 )
 cases$possum$hat <- robust(Diversity ~ ., poisson(), possumDiv, 1.6, weights.on.x = "hat")
 write_json(cases, "glm_fits.json", digits = NA, auto_unbox = TRUE)

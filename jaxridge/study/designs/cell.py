@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxridge.engine.identity import INCIDENTAL, sha256
 from jaxridge.distributions.catalogue import NORMAL, as_distribution
 from jaxridge.distributions.distribution import Distribution
 from jaxridge.distributions.links import Link
+from jaxridge.engine.identity import INCIDENTAL, sha256
 
 Label = int | float | bool | str | None
 

@@ -105,8 +105,9 @@ class Design:
                 )
         for name, idle in _IDLE.items():
             if set(checked[name]) - {getattr(cell, name) for cell in self.cells} - {idle}:
+                first = label(checked["distribution"][0])
                 raise ValueError(
-                    f"{name} has no effect on the distribution {label(checked['distribution'][0])!r}: "
+                    f"{name} has no effect on the distribution {first!r}: "
                     "a linear model takes sigma and errors, and others may take a dispersion"
                 )
 

@@ -12,11 +12,11 @@ import numpy as np
 from jax import Array
 
 from jaxridge.distributions.distribution import Distribution
-from jaxridge.study.designs.responses import traced_draw
 from jaxridge.engine.identity import digest, is_seen
 from jaxridge.engine.tracing import trace
 from jaxridge.study.designs.cell import Cell, label
 from jaxridge.study.designs.levels import blaming
+from jaxridge.study.designs.responses import traced_draw
 
 
 class Sample(NamedTuple):
