@@ -197,7 +197,7 @@ def _fit_each(
                 *((f.design, f.response.values, f.counts) for f in alike.values()), strict=True
             )
             first = next(iter(alike.values()))
-            batch = Rows(*map(np.stack, parts), *first.batch[3:])
+            batch = Rows._make([*map(np.stack, parts), *first.batch[3:]])
             solutions = run([own[i] for i in columns], batch, first.options)[0]
             for (member, (number, fold)), (row, column) in itertools.product(
                 enumerate(alike.items()), enumerate(columns)

@@ -317,7 +317,7 @@ class Fit:
         unit = self._run.standardised.response.spread[0]  # so that no square overflows
         variance = data.counts @ (data.precisions * (self.residuals.to_numpy() / unit) ** 2) / n
         with np.errstate(divide="ignore"):
-            per_row = np.log(2 * np.pi * np.e * variance) / 2 + np.log(unit)
+            per_row = (1 + np.log(2 * np.pi * variance)) / 2 + np.log(unit)
         return float(data.counts @ np.log(data.precisions) / 2 - n * per_row)
 
     def _null_deviance(self) -> float:

@@ -30,7 +30,7 @@ def expectation(
     """The total probability, and the expectation of each of `terms(y)`."""
 
     def add(sums: list[Array], y: Array, chance: Array) -> list[Array]:
-        found = [jnp.where(chance > 0, chance * term, 0) for term in [1, *terms(y)]]
+        found = [jnp.where(chance > 0, chance * term, 0) for term in [jnp.ones_like(y), *terms(y)]]
         return jax.tree.map(jnp.add, sums, found)
 
     zeros = [jnp.zeros_like(mean)] * (1 + len(jax.eval_shape(terms, mean)))

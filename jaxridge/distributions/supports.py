@@ -41,7 +41,7 @@ class Support(NamedTuple):
         moved = jnp.where(mean < least, least, jnp.where(mean > most, most, mean))
         return jnp.where((mean < low) | (mean > high), jnp.nan, moved)
 
-    def stretched(self, y: Array, mean: Array) -> Array:
+    def stretched(self, y: Array, mean: Any) -> Array:
         """y through the support's link, kept finite at the ends. `mean` is that of all y."""
         if not self.has_ends:
             return self.link.predictor(y)
