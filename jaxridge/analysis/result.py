@@ -171,7 +171,12 @@ class Fit:
         places = named_places(self._data, terms)
         return self._inference.test(places)
 
-    def tidy(self, part: Literal["terms", "shrunken", "fit", "rows"] = "terms", *, exponentiate: bool = False) -> pd.DataFrame:
+    def tidy(
+        self,
+        part: Literal["terms", "shrunken", "fit", "rows"] = "terms",
+        *,
+        exponentiate: bool = False,
+    ) -> pd.DataFrame:
         """A table of the "terms", of the whole "fit" in one row, or of the data's "rows".
 
         - terms: `estimate`; the `unshrunk` fit with its `std_error`, `p_value` and 95% `lower` and

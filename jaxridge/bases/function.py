@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of, status_of
-from jaxridge.bases.glm.distributions import Distribution
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
+from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.basis import Basis, weighted_basis
 from jaxridge.engine.decompositions import triangular_root
 from jaxridge.engine.linalg import dot, root_or_zero

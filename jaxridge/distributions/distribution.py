@@ -154,7 +154,13 @@ class Distribution:
     def curvature(self, eta: Array, dispersion: Any) -> Array:
         """|∂²ℓ/∂η²| at y = μ: the information of an exponential family, and a guide to others'."""
         mean = self.mean(eta)
-        in_mean = slope_of(lambda m: self._score_in_mean(mean, m, dispersion), mean)
+        if self.support.is_discrete:  # a density need not be defined between whole numbers
+            below, above = (
+                self._score_in_mean(jnp.floor(mean) + step, mean, dispersion) for step in (0, 1)
+            )
+            in_mean = above - below
+        else:
+            in_mean = slope_of(lambda m: self._score_in_mean(mean, m, dispersion), mean)
         return jnp.abs(in_mean * self.slope(eta)) * jnp.abs(self.slope(eta))
 
     def information(self, eta: Array, dispersion: Any) -> Array:

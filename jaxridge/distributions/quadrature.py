@@ -15,7 +15,7 @@ from jaxridge.distributions.links import largest_exponent
 from jaxridge.distributions.supports import Support
 from jaxridge.engine.folds import anywhere
 
-NODES, WIDEST = 161, 5.6  # an integral's nodes reach sinh(5.6) = 135 spreads from the mean
+NODES, EVEN = 161, 2.8  # an integral's nodes are evenly spaced within so many spreads of the mean
 MOST_SPREAD = 2.0  # on a log or logit scale; a wider density has a steep side, which needs nodes
 COUNTS_IN_SPREAD = 100  # a sum skips counts where a spread holds twice as many
 MOST_COUNTS = 20_000
@@ -67,17 +67,21 @@ def _visit(support: Support, log_density: LogDensity, mean: Array, visit: Visit,
 def _visit_nodes(
     support: Support, log_density: LogDensity, mean: Array, visit: Visit, state: Any
 ) -> Any:
-    """The trapezoid rule in z, where the support's link takes y to centre + spread · sinh z."""
-    link, step = support.link, 2 * WIDEST / (NODES - 1)
+    """The trapezoid rule in z, where the support's link takes y to centre + spread · t(z).
+
+    t(z) = z + (z / 2.8)⁷ runs to 134, so heavy tails are reached.
+    """
+    link, step = support.link, 4 * EVEN / (NODES - 1)
     centre = link.predictor(mean)
     spread = _spread(jnp.exp(log_density(mean)) * link.slope(centre))
     is_bounded = np.isfinite(link.limits[0])
     spread = jnp.minimum(spread, MOST_SPREAD) if is_bounded else spread
 
     def at_node(number: Array, state: Any) -> Any:
-        growth = jnp.exp(number.astype(mean.dtype) * step - WIDEST)
-        place = centre + spread * (growth - 1 / growth) / 2
-        y, width = link.mean(place), link.slope(place) * spread * (growth + 1 / growth) * step / 2
+        z = number.astype(mean.dtype) * step - 2 * EVEN
+        place = centre + spread * (z + (z / EVEN) ** 7)
+        y, width = link.mean(place), link.slope(place) * spread * step
+        width *= 1 + 7 / EVEN * (z / EVEN) ** 6
         chance = jnp.exp(log_density(y)) * width
         is_usable = jnp.isfinite(chance) & support.contains(y)
         is_usable &= (jnp.abs(place) < largest_exponent(place)) | (not is_bounded)

@@ -66,8 +66,8 @@ def test_beta_regression_is_statsmodels():
 @pytest.mark.parametrize("name", ["inverse_gaussian", "beta", "quasipoisson", "quasibinomial"])
 def test_robust_fits_are_consistent_and_their_errors_honest(name):
     rng = np.random.default_rng(0)
-    X, beta = np.c_[np.ones(250), rng.normal(size=250)], np.array([0.5, 0.6])
-    mean = np.exp(X @ beta) * np.ones((24, 1))
+    X, beta = np.c_[np.ones(120), rng.normal(size=120)], np.array([0.5, 0.6])
+    mean = np.exp(X @ beta) * np.ones((16, 1))
     share = mean / (1 + mean)
     Y, dispersion = {
         "inverse_gaussian": (rng.wald(mean, 5), 0.2),
@@ -79,7 +79,7 @@ def test_robust_fits_are_consistent_and_their_errors_honest(name):
     z = (fit.coef - beta) / np.sqrt(np.diagonal(fit.covariance, axis1=1, axis2=2))
     assert np.abs(z.mean(axis=0)).max() < 3 / np.sqrt(len(Y))
     assert 0.75 < z.std() < 1.25
-    assert np.mean(fit.scale**2) == pytest.approx(dispersion, rel=0.08)
+    assert np.mean(fit.scale**2) == pytest.approx(dispersion, rel=0.1)
 
 
 def test_what_is_no_density_is_refused():

@@ -109,7 +109,9 @@ def summary(
             kept[source] = np.full((len(names), max(map(reach, chains["mse"]))), np.nan)
         for count in set(map(reach, each)) - {0}:
             rows = [row for row, own in enumerate(each) if reach(own) == count]
-            tallies = {m: tally_for(m, not cell.response.is_linear) for m in measures if m.source == source}
+            tallies = {
+                m: tally_for(m, not cell.response.is_linear) for m in measures if m.source == source
+            }
             for start, values in _side_by_side({names[row]: each[row] for row in rows}, source):
                 for tally in tallies.values():
                     tally.add(values)
