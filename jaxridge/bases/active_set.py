@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
-from jaxridge.bases.penalty import PenalisedRoot, inverse_of, penalised_root
+from jaxridge.bases.penalty import PenalisedRoot, cholesky_of, inverse_of, penalised_root
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import Mad
 from jaxridge.engine.batching import one_at_a_time
@@ -92,10 +91,6 @@ def _solver(form: Form, weights: Array, pulls: Array, middle: Array) -> Map:
     return solve
 
 
-def _cholesky(matrix: Array) -> Map:
-    return functools.partial(cho_solve, (lax.linalg.cholesky(matrix, symmetrize_input=False), True))
-
-
 class _State(NamedTuple):
     trial: Trial
     signs: Array
@@ -110,7 +105,7 @@ def _search(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
         last, signs, radius = state
         weights, pulls = _weights_and_pulls(rows, c, signs)
         sides = form.side(rows.y, functools.partial(counted, weights)), form.side_of_scores(pulls)
-        solved = jax.vmap(form.solver(weights, _cholesky))(jnp.stack(sides))
+        solved = jax.vmap(form.solver(weights, cholesky_of))(jnp.stack(sides))
         line = _Line(form.residuals(solved[0], rows.y), form.residuals(solved[1], 0))
 
         is_clipped, previous = signs != 0, last.scale / form.unit

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, status_of
+from jaxridge.bases.penalised_glm import PenalisedGlm
 from jaxridge.bases.response import Units, screened, units_of
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
@@ -25,7 +26,6 @@ from jaxridge.solvers.backtracking import DispersionEquation, Linearisation, Roo
 from jaxridge.solvers.implicit import implicit
 from jaxridge.solvers.newton import Border
 
-MOST_DISPERSION = 1e8  # in the response's units
 AT_END = 1e-4  # the share of the typical dμ/dη below which a mean may be running to 0 or 1
 
 
@@ -66,9 +66,7 @@ class _Equations(NamedTuple):
     @property
     def limits(self) -> tuple[Array, Array]:
         """Of the log dispersion."""
-        least = jnp.finfo(self.n.dtype).eps ** self.base.distribution.least_dispersion
-        unit = self.units.dispersion
-        return jnp.log(least * unit), jnp.log(MOST_DISPERSION * unit)
+        return self.units.log_limits(self.base.distribution)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +89,14 @@ class Generalised(Base):
     def weights_on_x(self, basis: Basis) -> Array | None:
         """A weight for each row that depends on X alone, if any."""
         return None
+
+    def robust_weights(self, y: Array, eta: Array, dispersion: Any) -> Array:
+        """How far the fit trusts each y, from 0 to 1."""
+        return jnp.ones_like(eta)
+
+    def ridge(self, k: Any) -> Base | None:
+        """The penalty inside the equations, which then have a root under separation too."""
+        return PenalisedGlm(self, k)
 
     def under(self, distribution: Distribution) -> Base:
         """The same fit."""

@@ -17,7 +17,9 @@ from jaxridge.bases.base import Base, BaseResult, MFit, Options
 from jaxridge.bases.glm.adaptive import AdaptiveGlm
 from jaxridge.bases.irls import equations_of, irls, judge
 from jaxridge.bases.losses import Bisquare, Huber, require_positive
-from jaxridge.bases.penalty import Penalising, centre
+from jaxridge.bases.penalised_glm import PenalisedGlm
+from jaxridge.bases.penalty import Penalising, centre, require_penalties
+from jaxridge.bases.quasi_likelihood import QuasiLikelihood
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import NORMAL_MAD, Mad
 from jaxridge.bases.status import Status
@@ -55,22 +57,15 @@ class Penalised(Penalising):
 
     def require_shape(self, n: int, p: int, options: Options) -> None:
         """Each fold needs a row to spare, and each penalised column a k."""
-        if jnp.shape(self.k if self.k is not None else 0) not in ((), (p - options.unpenalized,)):
-            raise ValueError(
-                f"Penalised's k must be a number, or one for each of the {p - options.unpenalized} "
-                f"penalised columns, but has shape {jnp.shape(self.k)}"
-            )
+        require_penalties(0 if self.k is None else self.k, p, options)
         if n < options.unpenalized + 2:
             raise ValueError(f"n = {n} is too few rows to cross-validate a penalty")
 
     def under(self, distribution: Distribution) -> Base:
-        """The one robust fit with a penalty inside that other distributions have."""
-        if self.k is not None:
-            raise ValueError(
-                f"a given k has no place in a penalised {distribution.name} fit; "
-                "Estimator(name, k=k) shrinks the robust fit by it"
-            )
-        return AdaptiveGlm(distribution)
+        """The robust quasi-likelihood fit with a given penalty, or else the default."""
+        if self.k is None:
+            return AdaptiveGlm(distribution)
+        return PenalisedGlm(QuasiLikelihood(self.c, distribution=distribution), self.k)
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Choose k, search for the root, and solve the linear equations that hold around it."""

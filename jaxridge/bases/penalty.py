@@ -1,9 +1,11 @@
 """What the bases with a penalty inside share."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of
 from jaxridge.bases.rows import Rows
@@ -26,6 +28,15 @@ class Penalising(Base):
         """Only the columns without a penalty need rows."""
         if n <= options.unpenalized:
             raise ValueError(f"n = {n} is too few rows for {options.unpenalized} free columns")
+
+
+def require_penalties(k: Any, p: int, options: Options) -> None:
+    """Refuse a k that is neither one number nor one for each penalised column."""
+    if jnp.shape(k) not in ((), (count := p - options.unpenalized,)):
+        raise ValueError(
+            f"k must be a number, or one for each of the {count} penalised columns, but has the "
+            f"shape {jnp.shape(k)}"
+        )
 
 
 class Centred(NamedTuple):
@@ -65,12 +76,13 @@ class Centred(NamedTuple):
         residuals: Array,
         trust: Any = None,
         kinked: Any = False,
+        variance: Array | None = None,
     ) -> BaseResult:
         """`conclude_penalised`, for a penalty on `design`."""
         one_k = mean_k(rows.sum(self.design[:, self.first :] ** 2), k) if k.ndim else k
         penalties = self.penalties(k)
         return conclude_penalised(
-            rows, self.spread, fit, one_k, penalties, residuals, trust, kinked
+            rows, self.spread, fit, one_k, penalties, residuals, trust, kinked, variance
         )
 
 
@@ -105,6 +117,11 @@ def inverse_of(matrix: Array) -> Map:
     inflation = jnp.max(jnp.diag(matrix) * jnp.sum(r_inverse**2, axis=1))
     usable = jnp.where(inflation * jnp.finfo(matrix.dtype).eps < 1 / 16, 1, jnp.nan)
     return lambda side: fitted(r_inverse, usable * dot(side, r_inverse))
+
+
+def cholesky_of(matrix: Array) -> Map:
+    """The same product, for less work where it is needed once. Keep it from `vmap`."""
+    return functools.partial(cho_solve, (lax.linalg.cholesky(matrix, symmetrize_input=False), True))
 
 
 class PenalisedRoot(NamedTuple):
@@ -172,8 +189,9 @@ def conclude_penalised(
     residuals: Array,
     trust: Array | None = None,
     kinked: Any = False,
+    variance: Array | None = None,
 ) -> BaseResult:
-    """The result of a penalised fit, whose variance, covariance and `dof` are filled in here.
+    """The result of a penalised fit, whose covariance, `dof` and any unknown variance are found.
 
     Rules see X'TX + K, so ridge on top of the fit adds to its penalty. The covariance is
     v (X'TX + K)⁻¹, the posterior's if the penalty is read as a prior. No plug-in MSE exists.
@@ -181,7 +199,7 @@ def conclude_penalised(
     basis = penalised_basis(rows, penalties, trust)
     trust = jnp.ones_like(residuals) if trust is None else trust
     dof = rows.n - rows.sum(trust * jnp.sum(basis.q**2, axis=1))
-    variance = rows.sum(residuals**2) / dof
+    variance = rows.sum(residuals**2) / dof if variance is None else variance
     fit = fit._replace(variance=variance, covariance=covariance_of(basis, variance), dof=dof)
     coordinates, options = dot(basis.r, fit.coef), Options(len(penalties) - len(spread))
     result = conclude(rows, options, fit, basis, coordinates, residuals, trust, kinked)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jax import Array
 
+from jaxridge.bases.base import Base
 from jaxridge.bases.generalised import Errors, Generalised, Terms
 from jaxridge.bases.rows import Rows
 from jaxridge.engine.basis import Basis
@@ -40,6 +41,15 @@ class QuasiLikelihood(Generalised):
         r = self.distribution.clipped(y, eta, dispersion, root, self.c)
         curvature = root**2 * r.mean_product * r.weight
         return Terms((r.psi - r.mean) * root, curvature, r.square - r.mean_square)
+
+    def robust_weights(self, y: Array, eta: Array, dispersion: Any) -> Array:
+        """ψ(r) / r."""
+        root = self.distribution.standardisation(eta, dispersion)
+        return self.distribution.clipped(y, eta, dispersion, root, self.c).weight
+
+    def ridge(self, k: Any) -> Base | None:
+        """Weights on X need more rows than columns."""
+        return super().ridge(k) if self.x_weights == "none" else None
 
     def weights_on_x(self, basis: Basis) -> Array | None:
         """None, or (1 − h)²."""

@@ -10,6 +10,8 @@ from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status
 from jaxridge.distributions.distribution import Distribution
 
+MOST_DISPERSION = 1e8  # in the response's units
+
 
 class Units(NamedTuple):
     """Sizes that make tolerances and limits independent of y's units, under any link."""
@@ -20,6 +22,11 @@ class Units(NamedTuple):
     per_stretch: Array  # there, the change in η for each unit on the support's scale
     predictor: Array  # a change in η that moves the mean by about its own size
     dispersion: Array  # at which y's noise is about that large too
+
+    def log_limits(self, distribution: Distribution) -> tuple[Array, Array]:
+        """Of the dispersion."""
+        least = jnp.finfo(self.mean.dtype).eps ** distribution.least_dispersion
+        return jnp.log(least * self.dispersion), jnp.log(MOST_DISPERSION * self.dispersion)
 
     def start(self, y: Array, distribution: Distribution) -> Array:
         """A finite η whose mean is near y."""
@@ -72,6 +79,8 @@ def screened(
         troubles.append((Status.NO_DENSITY, jnp.any(present & ~jnp.isfinite(densities))))
     if rows.counts is None:
         return rows, troubles
+    if rows.counts.dtype != bool:  # a row still has its values if its weight's derivative is taken
+        present |= jnp.any(rows.X != 0, axis=1) & support.contains(rows.y)
     filler = jnp.round(mean) if support.is_discrete else mean
     rows = rows._replace(y=jnp.where(present, rows.y, filler))
     if distribution.is_constrained or np.isinf(support.link.limits[0]):

@@ -64,6 +64,10 @@ class Primal(NamedTuple):
         """From a right-hand side to the unknowns."""
         return factorise(dot(counted(weights, self.X.T), self.X) + jnp.diag(self.penalties))
 
+    def by_row(self, unknowns: Array, factors: Array) -> Array:
+        """With each that belongs to a row times that row's factor. Here none does."""
+        return unknowns
+
     def importance(self, weights: Array | None) -> Array:
         """How much each unknown bears on the fit."""
         return jnp.sqrt(jnp.sum(counted(weights, self.X.T**2), axis=1) + self.penalties)
@@ -85,6 +89,12 @@ class Dual(NamedTuple):
     variances: Any  # V
     unit: Array  # k
     kernel: Array  # XVX', which only the solver reads: `equations` is exact without it
+
+    @property
+    def penalties(self) -> Array:
+        """The diagonal of K."""
+        is_free = jnp.arange(self.X.shape[1]) < self.free.shape[1]
+        return jnp.where(is_free, 0, self.unit / self.variances)
 
     @property
     def residual_share(self) -> Array:
@@ -133,6 +143,10 @@ class Dual(NamedTuple):
             return jnp.append(free, residuals - dot(free, per_free))
 
         return solve_all
+
+    def by_row(self, unknowns: Array, factors: Array) -> Array:
+        """With each that belongs to a row times that row's factor."""
+        return unknowns * jnp.pad(factors, (self.free.shape[1], 0), constant_values=1)
 
     def importance(self, weights: Array | None) -> Array:
         """How much each unknown bears on the fit."""

@@ -44,3 +44,12 @@ def _implicit_point_jvp(update: Callable[..., Array], primals: Any, tangents: An
     _, slope = jax.linearize(lambda point: update(point, data), point)
 
     return point, lax.custom_linear_solve(lambda x: x - slope(x), push, krylov_solve, krylov_solve)
+
+
+def preconditioned_root(move: Callable[[Array], Array], root: Array) -> Array:
+    """`implicit_point` for a closure that gives the move toward the root."""
+
+    def solve(jacobian: Callable[[Array], Array], side: Array) -> Array:
+        return lax.custom_linear_solve(jacobian, side, krylov_solve, krylov_solve)
+
+    return lax.custom_root(move, root, lambda _, root: root, solve)

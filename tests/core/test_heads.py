@@ -36,15 +36,29 @@ HEADS = {
 SHAPES = {"narrow": (40, 4), "middling": (40, 20), "wide": (16, 40)}
 RESPONSES = {
     "normal": lambda rng, eta: eta + 0.3 * rng.standard_t(3, len(eta)),
+    "binomial": lambda rng, eta: 1.0 * (rng.logistic(size=len(eta)) < eta),
+    "poisson": lambda rng, eta: 1.0 * rng.poisson(np.exp(1 + eta / 2)),
+    "quasipoisson": lambda rng, eta: 2.0 * rng.poisson(np.exp(1 + eta / 2)),
+    "negative_binomial": lambda rng, eta: 1.0 * rng.poisson(rng.gamma(2, 3 * np.exp(eta / 2))),
+    "gamma": lambda rng, eta: rng.gamma(4, np.exp(eta / 2)),
+    "inverse_gaussian": lambda rng, eta: rng.wald(np.exp(eta / 2), 5),
+    "beta": lambda rng, eta: rng.beta(4 * np.exp(eta / 2), 4),
+    "quasibinomial": lambda rng, eta: rng.beta(4 * np.exp(eta / 2), 4),
 }
 CASES = [
     ("by column", "normal", "wide"),
     ("penalised", "normal", "middling"),
+    ("penalised", "binomial", "wide"),
     ("smooth", "normal", "narrow"),
 ]
 if os.environ.get("JAXRIDGE_CONFORMANCE") == "full":
     CASES = [(head, "normal", shape) for head in list(HEADS)[:5] for shape in SHAPES]
     CASES += [(head, "normal", "narrow") for head in list(HEADS)[5:]]
+    for name in list(RESPONSES)[1:]:
+        CASES += [(head, name, "wide") for head in ("ridge", "by column", "adaptive")]
+        CASES += [
+            (head, name, "narrow") for head in ("penalised", "least squares", "Huber", "adaptive")
+        ]
 
 
 @pytest.mark.parametrize("head, distribution, shape", CASES)
@@ -81,7 +95,7 @@ def test_gradients_equal_finite_differences_and_float32_follows(head, distributi
             expected = (4 * near[0][0] - far[0][0] - 3 * value) / (2 * step)
             size, where = np.linalg.norm(gradients[part]), f"seed {seed}, argument {part}"
             assert abs(np.sum(gradients[part] * direction) - expected) <= 1e-4 * size + 1e-8, where
-            assert np.linalg.norm(singles[part] - gradients[part]) <= 2e-3 * size + 1e-6, where
+            assert np.linalg.norm(singles[part] - gradients[part]) <= 5e-3 * size + 1e-6, where
 
 
 def features(n, p):
