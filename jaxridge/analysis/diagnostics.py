@@ -57,7 +57,7 @@ def geometry(run: Run) -> Geometry:
     vif[columns.varies] = np.where(is_dependent(directions.right), np.inf, inflation)
     leverage = np.einsum("ij,ij->i", directions.left, directions.left) / data.counts
     condition = float(eigenvalues[0] / eigenvalues[-1]) if len(eigenvalues) else 1.0
-    if (scaling := run.standardised.scaling) != "z":
+    if (scaling := run.standardised.scaling) != "z" and not run.own_base.sees_columns:
         stretched = directions.right * columns.stretch(scaling)[columns.varies]
         eigenvalues = np.linalg.svdvals(directions.values[:, None] * stretched) ** 2
     return Geometry(

@@ -34,7 +34,10 @@ def shrunken_errors(run: Run) -> np.ndarray:
         with float64():
             frame = jax.device_put(frame)
             c = canonical_form(shrunken_block(frame)[0], frame)
-            shrinking = r_inverse @ np.asarray(c.map(estimator.shrinkage(c).factors)) @ r
+            slopes = jax.vmap(c.shrunk, (0, None), 1)(np.eye(c.p), estimator.shrinkage(c).factors)
+        moved = r.copy()  # R · M: an intercept keeps its coordinate, and so follows the slopes
+        moved[-c.p :, -c.p :] @= np.asarray(slopes)
+        shrinking = r_inverse @ moved
         covariance = shrinking @ covariance @ shrinking.T
     to_units = seen.to_units(np.eye(len(r)))
     variances = np.sum(to_units * (covariance @ to_units), axis=0)

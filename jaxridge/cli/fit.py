@@ -36,6 +36,9 @@ def fit(
     offset: Annotated[
         str | None, _option("Added to the linear predictor, as log exposure.", metavar="COLUMN")
     ] = None,
+    scaling: Annotated[
+        str, _option("The columns that are shrunk: z (-scored), unit (length) or none.")
+    ] = "z",
     frequency_weights: Annotated[
         str | None, _option("How often each row counts.", metavar="COLUMN")
     ] = None,
@@ -91,7 +94,7 @@ def fit(
 
     from jaxridge.analysis import fitting  # after the file's faults, which need no JAX
 
-    roles |= {"estimator": estimator, "distribution": distribution}
+    roles |= {"estimator": estimator, "distribution": distribution, "scaling": scaling}
     model = fitting.fit(**roles, missing="drop" if drop_missing else "raise")
     bounds = model.bootstrap().intervals() if intervals else None
     if new is None:

@@ -117,12 +117,6 @@ class Canonical:
         lost = (1 - factors) * dot(dot(r[-self.p :, -self.p :], coef), self._rotation)
         return coef - dot(r_inverse[-self.p :, -self.p :], dot(self._rotation, lost))
 
-    def map(self, factors: Array) -> Array:
-        """The matrix that takes the fit on the orthonormal basis to its `coordinates`."""
-        block = dot(self._rotation * factors, self._rotation.T)
-        identity = jnp.eye(len(self.frame.coordinates), dtype=block.dtype)
-        return identity.at[-self.p :, -self.p :].set(block)
-
     def coordinates_at(self, coef: Array) -> Array:
         """As `coordinates`, for these p coefficients and the free ones that suit them best."""
         kept, _ = self._split(self.frame.coordinates)

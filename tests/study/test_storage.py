@@ -140,7 +140,7 @@ def test_kept_replications_are_saved_as_parquet(design, tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "records.parquet"), records)
 
 
-@pytest.mark.parametrize("name", ["format1", "format2"])
+@pytest.mark.parametrize("name", ["format1", "format2", "format2-binomial"])
 def test_folders_of_each_format_open_whole(name):
     study = load_study(SAVED / name)
     for file, frame in (("results", study.table), ("differences", study.differences("OLS"))):
