@@ -40,7 +40,9 @@ class Restrictions:
         """b_R = b − CR'(RCR')⁻¹(Rb − r), and W = (Rb − r)'(RCR')⁻¹(Rb − r)."""
         if self.R.shape[1] != c.p:
             raise ValueError(f"R needs a column for each of {c.p} slopes, not {self.R.shape[1]}")
-        R, r, back = (jnp.asarray(x, c.coef.dtype) for x in (self.R, self.r, np.linalg.pinv(self.R)))
+        R, r, back = (
+            jnp.asarray(x, c.coef.dtype) for x in (self.R, self.r, np.linalg.pinv(self.R))
+        )
         b, spread = c.estimate(jnp.ones_like(c.coef)), dot(c.covariance, R.T)
         _, root_inverse = triangular_root(dot(R, spread))
         gap = dot(dot(R, b) - r, root_inverse)
