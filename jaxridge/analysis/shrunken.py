@@ -34,7 +34,9 @@ def shrunken_errors(run: Run) -> np.ndarray:
         with float64():
             frame = jax.device_put(frame)
             c = canonical_form(shrunken_block(frame)[0], frame)
-            slopes = jax.vmap(c.shrunk, (0, None), 1)(np.eye(c.p), estimator.shrinkage(c).factors)
+            slopes = jax.vmap(c.shrunk, (0, None), 1)(
+                jax.numpy.eye(c.p), estimator.shrinkage(c).factors
+            )
         moved = r.copy()  # R · M: an intercept keeps its coordinate, and so follows the slopes
         moved[-c.p :, -c.p :] @= np.asarray(slopes)
         shrinking = r_inverse @ moved

@@ -32,12 +32,12 @@ class _Found(NamedTuple):
 class Function(Base):
     """A JAX function `(X, y) -> coef`, `-> (coef, variance)` or `-> (coef, covariance)`.
 
-    It may take `weights` and `offset` too. The variance is by default RSS / (n − p), and the
-    covariance v (X'X)⁻¹. Of a covariance that is given, rules see the inverse as X'X, and v = 1.
+    It may take `weights`, `offset` and `precisions` too. The variance is by default RSS / (n − p),
+    and the covariance v (X'X)⁻¹. Of a given covariance, rules see the inverse as X'X, and v = 1.
     """
 
     function: Callable[..., Any]
-    is_linear: bool = dataclasses.field(default=True, metadata=STATIC)
+    is_linear: bool = dataclasses.field(default=True, metadata=STATIC)  # type: ignore[misc]
     takes_weights = False
 
     def under(self, distribution: Distribution) -> Base:
@@ -46,20 +46,22 @@ class Function(Base):
 
     def pinned(self, rows: Rows) -> Base:
         """The function of whole `Rows`, traced."""
-        traced = trace(self._on, rows._replace(offset=rows.y))
-        return _TracedFunction(traced, self.is_linear, self._takes("offset"))
+        traced = trace(self._on, rows._replace(offset=rows.y, precisions=rows.y))
+        return _TracedFunction(traced, self.is_linear, self._arguments)
 
     def require_shape(self, n: int, p: int, options: Options) -> None:
         """The function is the judge of that."""
 
-    def _takes(self, argument: str) -> bool:
-        return argument in inspect.signature(self.function).parameters
+    @property
+    def _arguments(self) -> tuple[str, ...]:
+        named = inspect.signature(self.function).parameters
+        return tuple(name for name in ("weights", "offset", "precisions") if name in named)
 
     def _on(self, rows: Rows) -> _Found:
-        X, y, counts, offset = rows
+        X, y, counts = rows[:3]
         ones = rows.times(jnp.ones_like(y))
-        given = {"weights": ones, "offset": offset}
-        more = {name: values for name, values in given.items() if self._takes(name)}
+        given = rows._asdict() | {"weights": ones}
+        more = {name: given[name] for name in self._arguments}
         if "weights" in more or counts is None:
             return self._call(X, y, **more)
         if more or not self.is_linear:
@@ -96,17 +98,20 @@ class Function(Base):
 @dataclasses.dataclass(frozen=True)
 class _TracedFunction(Base):
     function: Callable[[Rows], _Found]
-    is_linear: bool = dataclasses.field(metadata=STATIC)
-    takes_offset: bool = dataclasses.field(metadata=STATIC)
+    is_linear: bool = dataclasses.field(metadata=STATIC)  # type: ignore[misc]
+    arguments: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     takes_weights = False
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
-        if rows.offset is not None and not self.takes_offset:
-            raise ValueError("there is an offset, so give the base function the argument `offset`")
-        offset = rows.plus_offset(jnp.zeros_like(rows.y))
-        coef, errors, unweighted = self.function(rows._replace(offset=offset))
+        for name in ("offset", "precisions"):
+            if getattr(rows, name) is not None and name not in self.arguments:
+                raise ValueError(f"these data need a base function with the argument `{name}`")
+        ones = jnp.ones_like(rows.y)
+        precisions = ones if rows.precisions is None else rows.precisions
+        whole = rows._replace(offset=rows.plus_offset(0 * ones), precisions=precisions)
+        coef, errors, unweighted = self.function(whole)
         basis, dof = weighted_basis(rows.X, rows.counts), rows.n - len(coef)
-        residuals, ones = rows.y - dot(rows.X, coef), jnp.ones_like(rows.y)
+        residuals = rows.y - dot(rows.X, coef)
         variance = rows.sum(residuals**2) / jnp.where(dof > 0, dof, jnp.nan)
         status = status_of(rows, rows.n, False, coef, (Status.UNWEIGHTED, unweighted))
         if errors is None or errors.ndim == 0:
