@@ -11,6 +11,7 @@ from .bases.losses import Bisquare as Bisquare
 from .bases.losses import Hampel as Hampel
 from .bases.losses import Huber as Huber
 from .bases.losses import Loss as Loss
+from .bases.losses import SmoothHuber as SmoothHuber
 from .bases.mm import MM as MM
 from .bases.penalised import Penalised as Penalised
 from .bases.quasi_likelihood import QuasiLikelihood as QuasiLikelihood

@@ -82,6 +82,7 @@ class BaseResult(NamedTuple):
     penalties: Array  # the diagonal of K
     kinked: Array  # whether it lacks a derivative in the data
     sources: Sources | None = None
+    has_nan: Array | None = None  # inside `coef`'s derivative, for a fit in which y can cause none
 
     @property
     def coef_dof(self) -> Array:

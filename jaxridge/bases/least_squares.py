@@ -62,7 +62,8 @@ class Ridge(Penalising):
     def fit(self, rows: Rows, options: Options) -> BaseResult:
         """Solve the normal equations, in the smaller of n and p unknowns."""
         columns = centre(rows, options)
-        form = normal_equations(columns.design, columns.first, self.k)
+        k = jnp.minimum(self.k, jnp.finfo(rows.y.dtype).max ** 0.4)  # infinity is a limit
+        form = normal_equations(columns.design, columns.first, k)
         counts = None if rows.counts is None else rows.counts.astype(rows.y.dtype)
         solve = lax.stop_gradient(form).solver(lax.stop_gradient(counts), inverse_of)
         root = penalised_root(form, rows.y, counts, rows.times, solve)
@@ -71,7 +72,8 @@ class Ridge(Penalising):
         squares, weights = rows.sum(residuals**2), jnp.ones_like(residuals)
         scale, absent = root_or_zero(squares / rows.n), jnp.nan * squares
         fit = MFit(coef, scale, jnp.int32(0), status, absent, weights, absent, absent)
-        return columns.conclude(rows, fit, self.k, residuals)
+        result = columns.conclude(rows, fit, k, residuals)
+        return result._replace(has_nan=~jnp.isfinite(jnp.sum(form.importance(counts))))
 
 
 def project(rows: Rows, q: Array, values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,8 +70,16 @@ def spoiled(changes: Any, causes: Any, flags: Any) -> Any:
     return jax.tree.map(spoil, changes, flags)
 
 
+class Flags(NamedTuple):
+    """What stands in the way of a result's derivative."""
+
+    failed: Array
+    kinked: Array
+    has_nan: Array  # inside. Each member with its own flag needs its own copy of a shared tangent
+
+
 def guarded(function: Callable[[Any, Any], Any], data: Any, settings: Any) -> Any:
-    """Call `function(data, settings)`, which returns a result and two flags, `failed` and `kinked`.
+    """Call `function(data, settings)`, which returns a result and its `Flags`.
 
     A failed result has NaN derivatives. A kinked one has NaN derivatives in the data and none in
     the settings. Either way, nothing that went wrong inside reaches the inputs' gradients unless
@@ -93,13 +101,14 @@ _guarded = jax.custom_jvp(_evaluate, nondiff_argnums=(0,))
 def _guarded_jvp(function: Callable[[Any, Any], Any], primals: Any, tangents: Any) -> Any:
     evaluate = functools.partial(_evaluate, function)
     value, derivative, moving = linearize(evaluate, primals, tangents)
-    result, failed, kinked = value
+    result, (failed, kinked, has_nan) = value
 
-    def gate(tangent: Array) -> Array:
-        is_number = tangent.dtype != jax.dtypes.float0
-        return jnp.where(failed | kinked, 0, tangent) if is_number else tangent
+    def gate(flag: Array, tangents: Any) -> Any:
+        return jax.tree.map(
+            lambda x: x if x.dtype == jax.dtypes.float0 else jnp.where(flag, 0, x), tangents
+        )
 
-    changes = jax.tree.map(gate, derivative(jax.tree.map(gate, moving))[0])
+    changes = gate(failed | kinked, derivative(gate(has_nan, moving))[0])
     for causes, flag in zip(tangents, (failed | kinked, failed), strict=True):
         changes = spoiled(changes, causes, jax.tree.map(lambda _, flag=flag: flag, result))
-    return value, (changes, *zero_from_primal((failed, kinked)))
+    return value, (changes, zero_from_primal(value[1]))

@@ -7,13 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, base_under
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.status import Status, succeeded
 from jaxridge.distributions.catalogue import as_distribution
-from jaxridge.engine.derivatives import guarded
+from jaxridge.engine.derivatives import Flags, guarded
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.sharding import in_mesh_of
 from jaxridge.engine.tracing import Traced
@@ -57,18 +56,22 @@ class Group:
 @pytree
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Where each estimator's solution stands, and any that stands in where that is not `OK`."""
+    """Where each estimator's solution stands, and any that stands in where that is not `OK`.
+
+    In a linear model the two are the same estimate, and only the MSE needs the first.
+    """
 
     places: tuple[Place, ...] = dataclasses.field(metadata=STATIC)
     stand_ins: tuple[Place, ...] = dataclasses.field(metadata=STATIC)
+    is_linear: bool = dataclasses.field(metadata=STATIC)
 
     def __call__(self, parts: dict[tuple[int, int], Solution]) -> Solution:
         """A row for each estimator, from the groups' parts."""
-        used = sorted({place[:2] for place in self.places + self.stand_ins})
-        starts = dict(zip(used, np.cumsum([0, *(len(parts[i].k) for i in used)]), strict=False))
-        joined = jax.tree.map(lambda *x: jnp.concatenate(x), *(parts[i] for i in used))
 
         def take(places: tuple[Place, ...]) -> Solution:
+            used = sorted({place[:2] for place in places})
+            starts = dict(zip(used, np.cumsum([0, *(len(parts[i].k) for i in used)]), strict=False))
+            joined = jax.tree.map(lambda *x: jnp.concatenate(x), *(parts[i] for i in used))
             rows = np.array([starts[place[:2]] + place[2] for place in places])
             in_order = np.array_equal(rows, range(len(joined.k)))
             return joined if in_order else jax.tree.map(lambda x: x[rows], joined)
@@ -76,10 +79,10 @@ class Layout:
         first = take(self.places)
         if self.stand_ins == self.places:
             return first
-        is_ok = first.status == Status.OK.value
-        return jax.tree.map(
-            lambda x, other: jnp.where(is_ok, x.T, other.T).T, first, take(self.stand_ins)
-        )
+        is_ok, direct = first.status == Status.OK.value, take(self.stand_ins)
+        chosen = jax.tree.map(lambda x, other: jnp.where(is_ok, x.T, other.T).T, first, direct)
+        # Unless the MSE is read, the compiler then drops the unshrunk fit and its eigenvectors.
+        return direct._replace(mse=chosen.mse) if self.is_linear else chosen
 
 
 @pytree
@@ -107,14 +110,17 @@ class Plan:
             return _lay_out(self.layout, parts), fits
 
 
-def _solve_group(rows: Rows, group: Group, explained: bool) -> tuple[Any, Array, Array]:
+def _solve_group(rows: Rows, group: Group, explained: bool) -> tuple[Any, Flags]:
     result = group.fit(rows)
     parts = [unshrunk(result)] * 3
     if rules := [*group.built_in, *group.own]:
         shrunken, cut = shrink(parts[0], result.frame, rules), len(group.built_in)
         parts[1:] = (Solution(*(x[part] for x in shrunken)) for part in (np.s_[:cut], np.s_[cut:]))
     failed = ~jnp.all(succeeded(jnp.concatenate([part.status for part in parts])))
-    return (parts, result.fit if explained else None), failed, result.kinked
+    flags = Flags(failed, result.kinked, has_nan=failed | result.kinked)
+    if result.has_nan is not None and not (rules or explained):
+        flags = flags._replace(has_nan=result.has_nan)
+    return (parts, result.fit if explained else None), flags
 
 
 _solve = jax.jit(functools.partial(_solve_group, explained=False))
@@ -157,12 +163,12 @@ def make_plan(estimators: Estimators, rows: Rows, options: Options) -> Plan:
         return number, part, len(rules) - 1
 
     def places(estimator: Estimator) -> tuple[Place, Place]:
-        is_linear = as_distribution(options.distribution).is_linear
-        direct = estimator.without_base_fit() if is_linear else None
+        direct = estimator.on(base_under(estimator.base, options.distribution)).without_base_fit()
         first = place(direct if direct is not None and n <= p else estimator)
         return first, first if direct is None or n <= p else place(direct)
 
-    return Plan(groups, Layout(*zip(*map(places, resolve(estimators)), strict=True)))
+    firsts, stand_ins = zip(*map(places, resolve(estimators)), strict=True)
+    return Plan(groups, Layout(firsts, stand_ins, as_distribution(options.distribution).is_linear))
 
 
 def _sameness(base: Base) -> Any:
