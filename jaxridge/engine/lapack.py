@@ -4,6 +4,7 @@ A batched LAPACK call waits for XLA's threads from among them, so two at once ca
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,9 +18,24 @@ _ROUTINES = {
 }
 
 
+def calls_lapack(value: Any) -> bool:
+    """Whether a jaxpr does, at any depth."""
+    return any(equation.primitive.name in _ROUTINES for equation in equations_of(value))
+
+
+def looped(function: Callable[..., Any], batch_axes: int = 0) -> Callable[..., Any]:
+    """The function with its own derivative, as a loop over any `vmap` and so many leading axes."""
+    each = one_at_a_time(function)
+    for _ in range(batch_axes):
+        each = jax.vmap(each)
+    call = jax.custom_jvp(each)
+    call.defjvp(functools.partial(jax.jvp, function))
+    return call
+
+
 def unbatched(value: Any) -> Any:
     """A jaxpr, or a parameter of one of its steps, that gives LAPACK one matrix at a time."""
-    if not any(equation.primitive.name in _ROUTINES for equation in equations_of(value)):
+    if not calls_lapack(value):
         return value
     if isinstance(value, tuple | list):
         return getattr(value, "_make", type(value))(map(unbatched, value))
@@ -42,10 +58,7 @@ def _step(equation: Any) -> Any:
     def routine(*operands: Any) -> Any:
         return equation.primitive.bind(*operands, **equation.params)
 
-    operands, looped = [x.aval for x in equation.invars], one_at_a_time(routine)
-    for _ in range(max(x.ndim for x in operands) - 2):  # the user's own batches
-        looped = jax.vmap(looped)
-    call = jax.custom_jvp(looped)
-    call.defjvp(functools.partial(jax.jvp, routine))
+    operands = [x.aval for x in equation.invars]
+    call = looped(routine, batch_axes=max(x.ndim for x in operands) - 2)
     (step,) = jax.make_jaxpr(call)(*operands).eqns
     return equation.replace(primitive=step.primitive, params=step.params)

@@ -15,7 +15,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxridge.engine.identity import CALLS, INCIDENTAL, digest, equations_of, is_installed
-from jaxridge.engine.lapack import unbatched
+from jaxridge.engine.lapack import calls_lapack, looped, unbatched
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.unstable import evaluate_jaxpr
 
@@ -70,6 +70,7 @@ def trace(function: Callable[..., Any], *examples: Any) -> Traced:
             if evaluate_jaxpr is None:
                 parts.append(closed)
                 run, constants = _converted(function, examples)
+                run = looped(run) if calls_lapack(jaxpr) else run
     ranks = tuple(map(jnp.ndim, constants))
     return Traced(_Program(digest(parts), run, ranks, bool(jaxpr.effects)), constants)
 

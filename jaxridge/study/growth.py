@@ -90,6 +90,9 @@ class Growth:
 
     def _doubts(self, cell: Cell, piece: pieces.Saved) -> set[str]:
         """What the piece rests on that could not be seen through. What has changed is refused."""
+        density = getattr(cell.distribution, "log_density", None)
+        if isinstance(density, SavedFunction) or isinstance(cell.link, SavedFunction):
+            return set()  # a model of the user's that this sweep was not given
         lineup, doubts = self._field.lineup(cell), set()
         parts = [
             ("a rule", name, then, self._field.fingerprint(lineup[name], cell))
@@ -100,8 +103,11 @@ class Growth:
             for name, then in piece.measures.items()
             if name in self._sources
         ]
-        if not isinstance(function := cell.generator or cell.errors, SavedFunction):
+        function: Any = cell.generator or cell.errors
+        if not isinstance(function, SavedFunction):
             kind = "a generator" if cell.generator else "an error law"
+            if not (cell.generator or cell.response.is_linear):
+                kind, function = "a distribution or link", cell.response
             parts.append((kind, str(label(function)), piece.data, self._data(cell)))
         for kind, name, then, now in parts:
             if not is_seen(then):

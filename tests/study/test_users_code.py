@@ -14,7 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxridge import Design, Estimator, External, LeastSquares, load_study, solve_batch, sweep
+from jaxridge import (
+    Design,
+    Distribution,
+    Estimator,
+    External,
+    LeastSquares,
+    load_study,
+    solve_batch,
+    sweep,
+)
 from jaxridge.engine.identity import is_seen
 from jaxridge.engine.tracing import trace
 from jaxridge.running import disk
@@ -154,6 +163,25 @@ def test_what_cannot_be_seen_through_is_run_again_and_the_rest_is_kept(design, t
         again = sweep(one, locked, out=tmp_path).table.mse[0]
     assert first[1] == pytest.approx(1) and again != pytest.approx(1)
     assert load_study(tmp_path).table.mse.tolist() == [first[0], again]
+
+
+def test_a_distribution_is_known_by_what_it_computes(tmp_path):
+    def geometric(y, mean, dispersion):
+        return y * jnp.log(stretch * mean) - (y + 1) * jnp.log1p(stretch * mean)
+
+    def grow(name):
+        law = Distribution(name, geometric, "counts")
+        design = Design(n=20, p=4, rho=0.5, distribution=law, replications=100)
+        sweep(design, "zero", out=tmp_path)
+
+    stretch = 1.0
+    grow("mine")
+    grow("mine")
+    stretch = 1.5
+    with pytest.raises(ValueError, match=r"link that has since changed \(mine\)"):
+        grow("mine")
+    grow("other")
+    assert load_study(tmp_path).table.distribution.tolist() == ["mine", "other"]
 
 
 def test_a_probe_sees_files_and_chance(tmp_path):

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.identity import digest, is_seen
 from jaxridge.engine.tracing import trace
 from jaxridge.study.designs.cell import Cell, label
@@ -63,7 +62,7 @@ def applies_sigma(cell: Cell) -> bool:
 def fingerprint(cell: Cell) -> str:
     """A digest of what the user's functions draw in this cell. Empty if there are none."""
     if not _has_function(cell):
-        is_own = isinstance(cell.distribution, Distribution) and "draw" in vars(cell.distribution)
+        is_own = not isinstance(cell.distribution, str) or not isinstance(cell.link, str | None)
         return digest(traced_draw(cell, cell.n)) if is_own else ""
     with blaming(_whose(cell)):
         return digest(trace(functools.partial(_run, cell), jax.random.key(0)))
