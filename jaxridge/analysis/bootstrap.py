@@ -140,7 +140,7 @@ def _error_source(run: Run, rows: np.ndarray, seed: int) -> Callable[[np.ndarray
 
 
 def _refits(run: Run, truth: Run, rows: np.ndarray, errors: np.ndarray) -> list[Any]:
-    """The estimator's `Solution` by resample, and the unshrunk fit's, in the user's units.
+    """The estimator's `Outcome` by resample, and the unshrunk fit's, in the user's units.
 
     `mse` is relative to that of the observed data. For an unshrunk fit, it is a ratio of variances.
     """

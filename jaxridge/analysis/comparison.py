@@ -179,7 +179,7 @@ def _fit_each(
     scaling: Scaling,
     y_scale: YScale,
 ) -> Any:
-    """A `Solution` by set of row weights and estimator, with `coef` in the user's units."""
+    """A `Outcome` by set of row weights and estimator, with `coef` in the user's units."""
     found: dict[tuple[int, int], Any] = {}
     own = {}
     for column, estimator in enumerate(estimators):

@@ -10,7 +10,7 @@ from jaxridge.bases.status import Status
 from jaxridge.estimators.catalogue import is_single, resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
-from jaxridge.estimators.shrink import Solution
+from jaxridge.estimators.shrink import Outcome
 
 _CELLS_AT_ONCE = 20_000_000
 _CALLER = 6  # frames up to whoever called `compare`
@@ -23,7 +23,7 @@ def rivals(given: Any) -> tuple[Estimator | External, ...]:
     return tuple(found) or resolve(several)
 
 
-def fit_external(data: Observations, external: External, training: list[np.ndarray]) -> Solution:
+def fit_external(data: Observations, external: External, training: list[np.ndarray]) -> Outcome:
     """A row for each set of row counts, with the intercept first in `coef`.
 
     The competitor sees the user's units, centred if there is an intercept, and rows repeated.
@@ -47,4 +47,4 @@ def fit_external(data: Observations, external: External, training: list[np.ndarr
         warnings.warn(f"a fit of {external.name!r} failed with {trouble}", stacklevel=_CALLER)
     lacking: Any = np.full(len(coef), np.nan)
     status: Any = np.where(np.isnan(coef[:, 0]), Status.NON_FINITE, Status.OK)
-    return Solution(coef, lacking, lacking, lacking, status, lacking)  # type: ignore[arg-type]
+    return Outcome(coef, lacking, lacking, lacking, status, lacking)  # type: ignore[arg-type]

@@ -14,7 +14,7 @@ from jaxridge.bases.losses import Huber
 from jaxridge.bases.status import Status, succeeded
 from jaxridge.estimators.catalogue import resolve
 from jaxridge.estimators.estimator import Estimator
-from jaxridge.estimators.shrink import Solution
+from jaxridge.estimators.shrink import Outcome
 from jaxridge.running.batch import run
 from jaxridge.running.sizes import padded_columns, padded_rows
 
@@ -30,7 +30,7 @@ class Run:
     data: Observations
     standardised: Standardised
     choice: Any  # as the user gave it, because a name pickles and a rule may not
-    solution: Any  # a Solution
+    solution: Any  # a Outcome
     base: Any  # an MFit
     trust: np.ndarray  # how much each row's X counts toward the precision of the base fit
     penalties: np.ndarray  # inside the base fit
@@ -119,7 +119,7 @@ def run_estimator(
         batch = batch._replace(X=np.concatenate([batch.X, zeros], axis=2)) if zeros.size else batch
     solutions, details = run(estimator, batch, standardised.options, wanted)
     details |= {name: details[name][:, :p] for name in ("coef", "penalties")}
-    solution = Solution(solutions.coef[0, 0, :p], *(field[0, 0] for field in solutions[1:]))
+    solution = Outcome(solutions.coef[0, 0, :p], *(field[0, 0] for field in solutions[1:]))
     fit = MFit(*(details[name][0] if name in details else None for name in MFit._fields))  # type: ignore[arg-type]
     status = Status(int(solution.status))
     is_uneven = data.precisions.max() > _UNEVEN.get(status, np.inf) * np.median(data.precisions)

@@ -19,7 +19,7 @@ from jaxridge.engine.tracing import Traced
 from jaxridge.estimators.catalogue import Estimators, resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.pinning import PinnedRule, pin
-from jaxridge.estimators.shrink import Solution, shrink, unshrunk
+from jaxridge.estimators.shrink import Outcome, shrink, unshrunk
 
 Place = tuple[int, int, int]  # a group, one of its parts, and a row of that part
 
@@ -65,10 +65,10 @@ class Layout:
     stand_ins: tuple[Place, ...] = dataclasses.field(metadata=STATIC)
     is_linear: bool = dataclasses.field(metadata=STATIC)
 
-    def __call__(self, parts: dict[tuple[int, int], Solution]) -> Solution:
+    def __call__(self, parts: dict[tuple[int, int], Outcome]) -> Outcome:
         """A row for each estimator, from the groups' parts."""
 
-        def take(places: tuple[Place, ...]) -> Solution:
+        def take(places: tuple[Place, ...]) -> Outcome:
             used = sorted({place[:2] for place in places})
             starts = dict(zip(used, np.cumsum([0, *(len(parts[i].k) for i in used)]), strict=False))
             joined = jax.tree.map(lambda *x: jnp.concatenate(x), *(parts[i] for i in used))
@@ -100,7 +100,7 @@ class Plan:
             g.base.takes_weights and all(r.takes_weights for r in g.own) for g in self.groups
         )
 
-    def __call__(self, rows: Rows, explained: bool = False) -> tuple[Solution, list[MFit | None]]:
+    def __call__(self, rows: Rows, explained: bool = False) -> tuple[Outcome, list[MFit | None]]:
         """Solve one data set, differentiably. If `explained`, each estimator's base fit follows."""
         solve = _solve_and_explain if explained else _solve
         with in_mesh_of(rows):
@@ -115,7 +115,7 @@ def _solve_group(rows: Rows, group: Group, explained: bool) -> tuple[Any, Flags]
     parts = [unshrunk(result)] * 3
     if rules := [*group.built_in, *group.own]:
         shrunken, cut = shrink(parts[0], result.frame, rules), len(group.built_in)
-        parts[1:] = (Solution(*(x[part] for x in shrunken)) for part in (np.s_[:cut], np.s_[cut:]))
+        parts[1:] = (Outcome(*(x[part] for x in shrunken)) for part in (np.s_[:cut], np.s_[cut:]))
     failed = ~jnp.all(succeeded(jnp.concatenate([part.status for part in parts])))
     flags = Flags(failed, result.kinked, has_nan=failed | result.kinked)
     if result.has_nan is not None and not (rules or explained):

@@ -20,9 +20,18 @@ Rules = Sequence[Callable[[Canonical], Shrinkage]]
 class Solution(NamedTuple):
     """An estimate. `mse` is the plug-in MSE, which takes the base fit for the truth.
 
-    Where each coordinate has its own k, `k` is their mean, weighted by 1 / (λ + k). `d` is a
-    family's second parameter. What an estimator lacks is NaN.
+    Where each coordinate has its own k, `k` is their mean, weighted by 1 / (λ + k).
     """
+
+    coef: Array
+    k: Array
+    q: Array
+    mse: Array
+    status: Array
+
+
+class Outcome(NamedTuple):
+    """A `Solution`, which users may unpack, and a family's second parameter, or NaN."""
 
     coef: Array
     k: Array
@@ -31,20 +40,25 @@ class Solution(NamedTuple):
     status: Array
     d: Array
 
+    @property
+    def solution(self) -> Solution:
+        """All but d."""
+        return Solution(*self[:-1])
 
-def unshrunk(result: BaseResult) -> Solution:
+
+def unshrunk(result: BaseResult) -> Outcome:
     """The base fit itself, as the one row of a solution."""
     fit, q, d = result.fit, jnp.ones_like(result.k), jnp.full_like(result.k, jnp.nan)
-    solution = Solution(fit.coef, result.k, q, result.mse, fit.status, d)
+    solution = Outcome(fit.coef, result.k, q, result.mse, fit.status, d)
     return jax.tree.map(lambda x: x[None], solution)
 
 
-def shrink(base: Solution, frame: Frame, rules: Rules) -> Solution:
+def shrink(base: Outcome, frame: Frame, rules: Rules) -> Outcome:
     """A row for each rule."""
     return _judged(base, frame, through_canonical_form(_apply, frame, rules))
 
 
-def shrink_form(base: Solution, c: Canonical, rules: Rules) -> Solution:
+def shrink_form(base: Outcome, c: Canonical, rules: Rules) -> Outcome:
     """`shrink` from a finished canonical form, where no derivative is wanted."""
     return _judged(base, c.frame, _apply(c, rules))
 
@@ -63,7 +77,7 @@ def _apply(c: Canonical, rules: Rules) -> tuple[Array, Shrinkage, Array]:
     return coordinates, Shrinkage(k, q, d, None, coef), mse  # type: ignore[arg-type]
 
 
-def _judged(base: Solution, frame: Frame, applied: tuple[Array, Shrinkage, Array]) -> Solution:
+def _judged(base: Outcome, frame: Frame, applied: tuple[Array, Shrinkage, Array]) -> Outcome:
     coordinates, (k, q, d, _, own), mse = applied
     coef = dot(coordinates, frame.basis.r_inverse.T)
     if own is not None:  # as they were given, so that a zero stays exact
@@ -80,5 +94,5 @@ def _judged(base: Solution, frame: Frame, applied: tuple[Array, Shrinkage, Array
     mse = jnp.where(jnp.isnan(base.mse), jnp.nan, mse)  # a penalised base has no fit to plug in
     # With no scale there is no rule; in the limit of a vanishing one, nothing is shrunk.
     kept = (base.status[0] != Status.OK.value) & (base.status[0] != Status.STEP_LIMIT.value)
-    shrunken = Solution(coef, base.k + k, q, mse, status, d)
+    shrunken = Outcome(coef, base.k + k, q, mse, status, d)
     return jax.tree.map(lambda old, new: jnp.where(kept, old, new), base, shrunken)

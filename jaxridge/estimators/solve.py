@@ -13,7 +13,7 @@ from jaxridge.distributions.catalogue import as_distribution
 from jaxridge.estimators.catalogue import Estimators, OneEstimator, is_single
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.plan import make_plan
-from jaxridge.estimators.shrink import Solution
+from jaxridge.estimators.shrink import Outcome, Solution
 
 
 def solve(
@@ -46,7 +46,7 @@ def solve(
     solution, _ = make_plan(
         estimators, rows, Options(unpenalized, standardize, as_distribution(distribution, link))
     )(rows)
-    return _only(solution) if is_single(estimators) else solution
+    return _only(solution) if is_single(estimators) else solution.solution
 
 
 def explain(
@@ -93,5 +93,5 @@ def m_estimate(
 
 
 @jax.jit
-def _only(solution: Solution) -> Solution:
-    return Solution(*(field[0] for field in solution))
+def _only(outcome: Outcome) -> Solution:
+    return Solution(*(field[0] for field in outcome.solution))

@@ -24,7 +24,7 @@ from jaxridge.running.workers import devices, run_in_parallel, working_on
 MOST_REPEATED = 200_000_000  # numbers, where users' code needs rows written out
 _BY_ROW = ("weights", "trust")
 
-Found = tuple[Any, dict[str, Any]]  # a `Solution` (B, E, ...), and details of the first one's base
+Found = tuple[Any, dict[str, Any]]  # an `Outcome` (B, E, ...), and details of the first one's base
 
 
 def solve_batch(
@@ -50,7 +50,11 @@ def solve_batch(
         _as_batch(X, Y, weights, offset),
         Options(unpenalized, standardize, as_distribution(distribution, link)),
     )
-    return Solution(*(x[:, 0] for x in solution)) if is_single(estimators) else solution
+    return (
+        Solution(*(x[:, 0] for x in solution.solution))
+        if is_single(estimators)
+        else solution.solution
+    )
 
 
 def explain_batch(
@@ -73,7 +77,7 @@ def explain_batch(
         Options(unpenalized, standardize, as_distribution(distribution, link)),
     )
     solution, details = run(estimator, batch, options, MFit._fields)
-    return Solution(*(x[:, 0] for x in solution)), MFit(**details)
+    return Solution(*(x[:, 0] for x in solution.solution)), MFit(**details)
 
 
 def run(

@@ -17,7 +17,7 @@ from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.estimators.canonical import Canonical, canonical_form, shrunken_block
 from jaxridge.estimators.pinning import PinnedRule
 from jaxridge.estimators.plan import Group, Layout, Plan
-from jaxridge.estimators.shrink import Solution, shrink_form, unshrunk
+from jaxridge.estimators.shrink import Outcome, shrink_form, unshrunk
 from jaxridge.running.programs import run_compiled
 from jaxridge.running.sizes import is_slight
 
@@ -32,9 +32,7 @@ class _Wanted:
     details: tuple[str, ...] = dataclasses.field(metadata=STATIC)
 
 
-def launch(
-    plan: Plan, batch: Rows, details: tuple[str, ...] = ()
-) -> tuple[Solution, list[Details]]:
+def launch(plan: Plan, batch: Rows, details: tuple[str, ...] = ()) -> tuple[Outcome, list[Details]]:
     """The solutions (B, E, ...), and for each estimator the wanted details of its base.
 
     y is (B, n). X and the counts have a leading axis too, of length 1 if the members share them,
@@ -63,7 +61,7 @@ def launch(
     return solution, [explanations[group] for group, _, _ in places]
 
 
-def _fit(group: Group, wanted: _Wanted, batch: Rows) -> tuple[Solution, Canonical | None, Details]:
+def _fit(group: Group, wanted: _Wanted, batch: Rows) -> tuple[Outcome, Canonical | None, Details]:
     def one(rows: Rows) -> Any:
         result = group.fit(rows)
         frame = result.frame if wanted.rows else result.frame.without_rows()
@@ -76,15 +74,15 @@ def _fit(group: Group, wanted: _Wanted, batch: Rows) -> tuple[Solution, Canonica
     return _for_each(len(batch.y), base), form, details
 
 
-def _shrink(rules: list[PinnedRule], base: Solution, form: Canonical) -> Solution:
+def _shrink(rules: list[PinnedRule], base: Outcome, form: Canonical) -> Outcome:
     return _for_each(
         len(base.k), map_sharing(lambda own, c: shrink_form(own, c, rules), base, form)
     )
 
 
-def _lay_out(layout: Layout, parts: dict[tuple[int, int], Solution]) -> Solution:
+def _lay_out(layout: Layout, parts: dict[tuple[int, int], Outcome]) -> Outcome:
     return jax.vmap(layout)(parts)
 
 
-def _for_each(members: int, solution: Solution) -> Solution:
+def _for_each(members: int, solution: Outcome) -> Outcome:
     return jax.tree.map(lambda x: jax.numpy.broadcast_to(x, (members, *x.shape[1:])), solution)

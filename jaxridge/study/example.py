@@ -30,7 +30,7 @@ def paper_example(X: pd.DataFrame, y: pd.Series) -> Example:
         raise ValueError(f"these columns are constant or have missing values: {unusable}")
     (n, p), Z, response = X.shape, scores.to_numpy()[:, :-1], scores.to_numpy()[:, -1]
     found = solve_batch(Z, response[None], PAPER_ESTIMATORS)
-    coef, k, q, mse, status, *_ = (part[0] for part in found)
+    coef, k, q, mse, status = (part[0] for part in found)
     if not succeeded(status).all():
         raise ValueError(f"a fit failed: {Status(int(status.max())).message}")
     residuals = pd.DataFrame(response[:, None] - Z @ coef.T, data.index, list(PAPER_ESTIMATORS))

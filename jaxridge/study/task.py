@@ -15,7 +15,7 @@ from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.estimators.paper import RME
 from jaxridge.estimators.plan import Plan, make_plan
-from jaxridge.estimators.shrink import Solution
+from jaxridge.estimators.shrink import Outcome
 from jaxridge.running.batch import plan_for
 from jaxridge.running.elementwise import evaluate
 from jaxridge.study.designs.cell import Cell
@@ -79,7 +79,7 @@ def fit_oracles(
     names: tuple[str, ...],
     how: Options,
     details: Any,
-) -> tuple[Solution, list[dict[str, Array]]]:
+) -> tuple[Outcome, list[dict[str, Array]]]:
     """As the runner's `launch`, for the yardsticks that are told each replication's β."""
 
     def fit(X: Array, y: Array, beta: Array, lengths: Array) -> Any:
@@ -91,7 +91,7 @@ def fit_oracles(
     return jax.vmap(fit, (_axis(X, 2), 0, 0, _axis(lengths, 1)))(X, Y, beta, lengths)
 
 
-def as_fits(solution: Solution, bases: list[dict[str, Array]], usual: np.ndarray) -> Fits:
+def as_fits(solution: Outcome, bases: list[dict[str, Array]], usual: np.ndarray) -> Fits:
     """What a launch found, with each base once."""
     distinct = {id(base): base for base in bases if base}
     places = [list(distinct).index(id(base)) for base in bases if base]
@@ -119,7 +119,7 @@ def fit_on_host(
     status = np.where(np.isnan(coef[..., -1]), Status.NON_FINITE, Status.OK).astype(np.int32)
     lacking: Any = np.full(status.shape, np.nan)
     solution: Any = coef, lacking, lacking, lacking, status, lacking
-    return Fits(Solution(*solution), np.full(len(task.on_host), -1)), troubles
+    return Fits(Outcome(*solution), np.full(len(task.on_host), -1)), troubles
 
 
 def _usual_rules(ruled: list[Estimator]) -> dict[Estimator, Estimator]:

@@ -13,7 +13,7 @@ from jaxridge.bases.status import has_estimate, is_unbounded, succeeded
 from jaxridge.engine.identity import digest
 from jaxridge.engine.linalg import stored
 from jaxridge.engine.tracing import trace
-from jaxridge.estimators.shrink import Solution
+from jaxridge.estimators.shrink import Outcome
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.levels import blaming
 from jaxridge.study.measuring.measures import BUILT_IN, Measure
@@ -30,7 +30,7 @@ BASE_DETAILS = ("coef", "covariance", "coef_dof")
 class Fits(NamedTuple):
     """Some estimators' fits to the columns as they saw them."""
 
-    solution: Solution  # (replications, estimators, ...), and then any rules that they fall back on
+    solution: Outcome  # (replications, estimators, ...), and then any rules that they fall back on
     usual: Any  # (estimators,) the place of that rule, or -1
     bases: Sequence[Mapping[str, Array]] = ()  # the `BASE_DETAILS`, if a measure reads them
     base_of: Any = None  # (estimators,) the place in `bases`

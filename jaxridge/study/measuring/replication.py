@@ -22,7 +22,7 @@ class Replication:
     Attributes:
         coef, beta: The p estimated and true slopes, in the units of X.
         intercept: The estimated intercept, or 0 if none is fitted.
-        k, q, d, status: As in a `Solution`.
+        k, q, d, status: As in a `Fit`.
         fell_back: Whether a rule gave up its own k for 0, or for Hoerl, Kennard and Baldwin's.
         base_coef, std_error, dof, margin: The unshrunk fit's slopes, and for each its standard
             error, degrees of freedom, and the half-width of its 95% interval.
