@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxridge.engine.derivatives import is_differentiated
@@ -84,8 +84,9 @@ class Rows(NamedTuple):
             is_valued = (counts == 0) & is_usable & is_differentiated(counts)
             keep = (counts > 0) & (counts < jnp.inf) | is_valued
             filler = jnp.where(counts == 0, filler, jnp.nan)
+            counts = jnp.where(keep, counts, lax.stop_gradient(counts))
         X, y, offset = jax.tree.map(lambda x: jnp.where(keep, x.T, filler).T, values)
-        return self._replace(X=X, y=y, offset=offset)
+        return self._replace(X=X, y=y, counts=counts, offset=offset)
 
 
 def as_rows(

@@ -77,6 +77,9 @@ def test_a_whole_weight_repeats_a_row_and_zero_leaves_it_out(base):
     ones = np.full(len(rows), 1 - 1e-15)  # not a mask, so that one program serves both
     solution, fit = jr.explain_batch(X[rows], Y[:, rows], estimator, weights=ones, **OPTIONS)
     assert (solution.status == jr.Status.OK).all()
+    spoilt = np.where(np.arange(N) == 0, np.nan, Y)
+    failed = jr.explain_batch(X, spoilt, estimator, weights=weights, **OPTIONS)[0]
+    assert (failed.status == jr.Status.NON_FINITE).all() and np.isnan(failed.coef).all()
     found = weighted[0], weighted[1]._replace(weights=weighted[1].weights[:, rows], iterations=0)
     for one, other in zip(*map(jax.tree.leaves, (found, (solution, fit._replace(iterations=0))))):  # noqa: B905
         assert_allclose(one, other, rtol=1e-6, atol=1e-7)

@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from examples import collinear, r_case
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LogisticRegression
 
 import jaxridge as jr
 from jaxridge import Estimator, Penalised, Status, solve
@@ -170,3 +172,43 @@ def test_an_iterative_solve_is_right_or_nan():
     assert_allclose(solved(matrix, side), np.linalg.solve(matrix, side), rtol=1e-7)
     assert not solved(matrix, 0 * side).any()
     assert np.isnan(solved(matrix * (np.arange(60) > 0), side)).all()
+
+
+@pytest.mark.parametrize("n", [12, 60])
+def test_logistic_ridge_on_separable_data_is_scikit_learns(n):
+    X = np.column_stack([np.ones(n), np.random.default_rng(0).normal(size=(n, 15))])
+    y = 1.0 * (X[:, 1] > 0)
+    peer = LogisticRegression(C=1 / 0.5, tol=1e-12, solver="newton-cg").fit(X[:, 1:], y)
+    head = Estimator("head", k=0.5, base=jr.LeastSquares())
+    head = head if n > 16 else Estimator("head", base=Penalised(np.full(15, 0.5), c=1e9))
+    found = solve(X, y, head, unpenalized=1, distribution="binomial")
+    assert found.status == Status.OK
+    assert_allclose(found.coef, [*peer.intercept_, *peer.coef_[0]], atol=1e-7)
+
+
+def test_a_row_can_be_valued_before_it_is_added():
+    X, y = r_case("stackloss")
+    X, y = np.vstack([X, X[:1]]), np.append(y, np.nan)
+    slope = jax.jit(jax.value_and_grad(lambda w: solve(X, y, "RR", weights=w, unpenalized=1).coef[1]))
+    weights = np.append(np.arange(21) != 5, 0.0)
+    value, gradient = slope(weights)
+    assert_allclose(gradient[5], (slope(weights + 1e-7 * np.eye(22)[5])[0] - value) / 1e-7, 1e-4)
+    assert_allclose(gradient[np.array([5, 21])], [0.0155, 0], atol=5e-5)
+
+
+def test_a_simulated_risk_has_its_slope_in_c_under_the_smooth_loss():
+    rng = np.random.default_rng(0)
+    X = collinear(rng, 30, 4, 0.9)
+    Y = X.sum(1) / 2 + rng.standard_t(3, (500, 30))
+
+    @jax.jit
+    def risk_and_slope(c):
+        def risk(c):
+            rme = jr.CATALOGUE["RME"].on(SmoothHuber(c))
+            return 4 * jnp.mean((jax.vmap(lambda y: solve(X, y, rme).coef)(Y) - 0.5) ** 2)
+
+        return jax.jvp(risk, (c,), (1.0,))
+
+    for c in (1.345, 2.0):
+        secant = (risk_and_slope(c + 0.05)[0] - risk_and_slope(c - 0.05)[0]) / 0.1
+        assert_allclose(risk_and_slope(c)[1], secant, rtol=0.02, atol=1e-3)

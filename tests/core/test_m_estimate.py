@@ -6,7 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from jaxridge import Bisquare, Estimator, Hampel, Huber, LeastSquares, Status, m_estimate, solve
+from jaxridge import (
+    Bisquare,
+    Estimator,
+    Hampel,
+    Huber,
+    LeastSquares,
+    Penalised,
+    Status,
+    m_estimate,
+    solve,
+)
 from jaxridge.engine.median import middle_sizes
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -86,6 +96,13 @@ def test_a_scale_that_falls_onto_p_rows_is_a_failure():
         assert np.sum(np.abs(y - X @ fit.coef) < 1e-9) == 13
 
 
+def test_a_collapse_that_stalls_above_rounding_is_one_too():
+    rng = np.random.default_rng(23)
+    X, y = np.column_stack([np.ones(19), rng.normal(size=(19, 15))]), rng.normal(size=19)
+    X, y = np.vstack([X, X[:2]]), np.append(y, [1, 2])
+    assert m_estimate(X, y, weights=np.arange(21) < 19).status == Status.COLLAPSED
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_non_finite_data_get_a_status(bad):
     assert m_estimate(LINE, np.where(x == 3, bad, D)).status == Status.NON_FINITE
@@ -122,9 +139,20 @@ def test_wrong_shapes_and_types_raise(X, y, message):
 
 
 def test_impossible_settings_raise():
-    for make in (lambda: Huber(-1.0), lambda: Huber(scale="iqr"), lambda: Hampel(5.0, 4.0, 8.0)):
-        with pytest.raises(ValueError, match="must be|needs"):
-            make()
+    for kind, *settings in [
+        (Huber, -1),
+        (Huber, 0.0),
+        (Hampel, 8, 4, 2),
+        (Hampel, 5.0, 4, 8),
+        (Penalised, -1),
+        (Penalised, 1, 0),
+    ]:
+        with pytest.raises(ValueError, match="must|needs"):
+            kind(*settings)
+    with pytest.raises(ValueError, match="must be"):
+        Huber(scale="iqr")
+    with pytest.raises(ValueError, match="each of the 2 penalised columns"):
+        m_estimate(LINE, D, Penalised([1, 2, 3]))
 
 
 @pytest.mark.parametrize(("values", "median"), [((5, 1, 1, 9), 3), ((2, 2, 2, 7, 0), 2)])
