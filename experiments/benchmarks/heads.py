@@ -48,9 +48,7 @@ def in_turns(functions, *args):
 
 
 def speed():
-    print(
-        "| n × p | Type | Ridge | ridge_head | Ratio | Penalised(k) | huber_head | Ratio |"
-    )
+    print("| n × p | Type | Ridge | ridge_head | Ratio | Penalised(k) | huber_head | Ratio |")
     cases = [(*shape, "float32") for shape in SHAPES] + [(100, 256, "float64")]
     for n, p, dtype in cases:
         args, cells = (*tasks(TASKS, n, p, dtype), jnp.asarray(K, dtype)), [f"{n} × {p}", dtype]

@@ -15,8 +15,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 
 import jaxridge as jr
-from jaxridge import Estimator, Penalised, Status, solve
-from jaxridge.bases.losses import SmoothHuber
+from jaxridge import Estimator, Penalised, SmoothHuber, Status, solve
 from jaxridge.solvers.krylov import krylov_solve
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -189,7 +188,9 @@ def test_logistic_ridge_on_separable_data_is_scikit_learns(n):
 def test_a_row_can_be_valued_before_it_is_added():
     X, y = r_case("stackloss")
     X, y = np.vstack([X, X[:1]]), np.append(y, np.nan)
-    slope = jax.jit(jax.value_and_grad(lambda w: solve(X, y, "RR", weights=w, unpenalized=1).coef[1]))
+    slope = jax.jit(
+        jax.value_and_grad(lambda w: solve(X, y, "RR", weights=w, unpenalized=1).coef[1])
+    )
     weights = np.append(np.arange(21) != 5, 0.0)
     value, gradient = slope(weights)
     assert_allclose(gradient[5], (slope(weights + 1e-7 * np.eye(22)[5])[0] - value) / 1e-7, 1e-4)
