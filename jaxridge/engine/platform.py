@@ -5,6 +5,7 @@ platform is known only once JAX lowers the program, so `by_platform` leaves the 
 """
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import jax
 from jax import Array, lax
 
+from jaxridge.engine.identity import INCIDENTAL
 from jaxridge.engine.unstable import PLAIN, call_at_lowering, evaluate_jaxpr
 
 # JAX's caches tell the values of such a context apart.
@@ -88,25 +90,25 @@ def _in_form(form: str, function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
 
 
+@dataclasses.dataclass(eq=False)
 class _Forms:
     """A function of arrays of fixed shapes, which is traced at most once in each form."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._traces: dict[str, Any] = {}
-
-    def __repr__(self) -> str:
-        return "forms"  # an address would spoil a program's digest
+    # A digest reads the form that was traced first.
+    function: Callable[..., Any] = dataclasses.field(repr=False, metadata=INCIDENTAL)
+    traces: dict[str, Any] = dataclasses.field(
+        default_factory=dict, repr=False, metadata=INCIDENTAL
+    )
 
     def __call__(self, *args: Array) -> list[Array]:
         closed, _ = self.trace(str(current_form()), args)
         return evaluate_jaxpr(closed.jaxpr, closed.consts, *args)
 
     def trace(self, form: str, args: Any) -> Any:
-        if form not in self._traces:
+        if form not in self.traces:
             with using_form(form):
-                self._traces[form] = jax.make_jaxpr(self._function, return_shape=True)(*args)
-        return self._traces[form]
+                self.traces[form] = jax.make_jaxpr(self.function, return_shape=True)(*args)
+        return self.traces[form]
 
     def lowered(self, form: str, *args: Array) -> list[Array]:
         return _in_form(form, self, *args)

@@ -10,8 +10,9 @@ from jax import Array, lax
 from jaxridge.engine.batching import all_at_once
 from jaxridge.engine.folds import is_folded, row_max
 from jaxridge.engine.kernels import repeat
+from jaxridge.engine.platform import on_gpu
 
-_TERMS_AT_ONCE = 4
+CPU_TERMS, GPU_TERMS = 4, 16  # between two checks, at each of which the host waits for a GPU
 
 Pair = tuple[Array, Array]
 
@@ -42,15 +43,16 @@ def row_by_row(function: Callable[[Array, Array], Pair], *arrays: Array) -> Pair
 
 def truncated_exponential(x: Array, terms: Array) -> Pair:
     """Σ xᵏ/k! over k < terms, and the last of them, by Horner's rule."""
+    at_once = GPU_TERMS if on_gpu() else CPU_TERMS
 
     def absorb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         top, total, last = state
-        for k in (top - i for i in range(_TERMS_AT_ONCE)):
+        for k in (top - i for i in range(at_once)):
             ratio = x * (1 / k)
             total = jnp.where(k < terms, 1 + total * ratio, 1)
             last = jnp.where(k < terms, last * ratio, 1)
-        return top - _TERMS_AT_ONCE, total, last
+        return top - at_once, total, last
 
-    top = jnp.ceil((row_max(lambda v: v, terms.ravel()) - 1) / _TERMS_AT_ONCE) * _TERMS_AT_ONCE
+    top = jnp.ceil((row_max(lambda v: v, terms.ravel()) - 1) / at_once) * at_once
     start = top, jnp.ones_like(x), jnp.ones_like(x)
     return lax.while_loop(lambda state: state[0] > 0, absorb, start)[1:]

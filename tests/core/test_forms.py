@@ -18,6 +18,8 @@ from jaxridge.cli import app
 from jaxridge.engine import batching, decompositions, fixed_point, folds, kernels, unstable
 from jaxridge.engine.median import middle_sizes
 from jaxridge.engine.platform import by_platform, current_form, on_gpu, using_form
+from jaxridge.estimators.catalogue import resolve
+from jaxridge.estimators.plan import fingerprint
 from jaxridge.running import check, programs
 from jaxridge.running.check import TOLERANCE, Case, difference
 
@@ -101,6 +103,11 @@ def test_the_other_form_is_traced_only_if_it_is_needed():
         assert traced == ["cpu"]
         assert jax.grad(which)(1.0) == 1
         assert jax.jit(lambda y: by_platform(lambda x: x * y * (1 + on_gpu()))(2.0))(3.0) == 6
+
+
+def test_a_rule_that_iterates_has_one_digest():
+    rule = jr.Estimator("mine", k=resolve("TRME2")[0].k)
+    assert fingerprint(rule, 20, 3) == fingerprint(rule, 20, 3)
 
 
 def test_a_gpu_takes_several_steps_between_checks_and_refills_its_lanes(monkeypatch):
