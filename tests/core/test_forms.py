@@ -14,13 +14,14 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 import jaxridge as jr
+from jaxridge.bases.base import Options
 from jaxridge.cli import app
 from jaxridge.engine import batching, decompositions, fixed_point, folds, kernels, unstable
 from jaxridge.engine.median import middle_sizes
 from jaxridge.engine.platform import by_platform, current_form, on_gpu, using_form
 from jaxridge.estimators.catalogue import resolve
-from jaxridge.estimators.plan import fingerprint
 from jaxridge.running import check, programs
+from jaxridge.running.batch import plan_for
 from jaxridge.running.check import TOLERANCE, Case, difference
 
 pytestmark = [
@@ -107,7 +108,8 @@ def test_the_other_form_is_traced_only_if_it_is_needed():
 
 def test_a_rule_that_iterates_has_one_digest():
     rule = jr.Estimator("mine", k=resolve("TRME2")[0].k)
-    assert fingerprint(rule, 20, 3) == fingerprint(rule, 20, 3)
+    first, second = (plan_for(rule, 20, 3, Options()).groups[0].own[0].traced for _ in range(2))
+    assert first.program.digest == second.program.digest
 
 
 def test_a_gpu_takes_several_steps_between_checks_and_refills_its_lanes(monkeypatch):
