@@ -40,7 +40,8 @@ CROSS = [
 # Three layouts against four bases, so that each base and each distribution meets several.
 LAYOUTS = ("each", "ragged"), ("shared", "fractional"), ("shared", "ragged")
 CASES = [Case(*one, *layout) for one, layout in zip(CROSS, itertools.cycle(LAYOUTS))]
-if os.environ.get("JAXRIDGE_CONFORMANCE") != "full":
+FULL = os.environ.get("JAXRIDGE_CONFORMANCE") == "full"
+if not FULL:
     CASES = [Case("M", designs="each", weights="ragged")]
 MEMBERS, STEP = 48, 1e-5
 
@@ -62,6 +63,8 @@ def slopes_in_gpu_forms(case, X, Y, weights, change):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case[:2] + case[3:])))
 def test_both_forms_give_the_plain_ones_fits_and_slopes(case, monkeypatch):
+    if FULL:  # two cases may share a trace
+        jax.clear_caches()
     X, Y, weights = case.data(MEMBERS)
     change = np.random.default_rng(1).normal(size=X.shape) * [0, 1, 1]
     with jax.default_device("cpu"):
