@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 # Shares of a device's memory. The rest is for inputs and results that wait their turn.
 ONE_LAUNCH, ALL_LAUNCHES = 1 / 4, 1 / 2
+NEGLIGIBLE = 1 / 256  # of what one launch may hold. For less, waiting is not worth its cost
 ASSUMED_MEMORY = 8 * 2**30  # where the system does not say
 
 neighbours = 1  # the processes that share this machine's devices, this one included
@@ -53,6 +54,8 @@ def run_in_room(run: Callable[[], Result], size: int, device: Any) -> Result:
     """Run a program of this size once others leave it room, or raise `TooLarge`."""
     if size > room(device):
         raise TooLarge(size / room(device))
+    if size < NEGLIGIBLE * room(device):
+        return run()
     with _freed:
         _freed.wait_for(lambda: _held[device] + size <= room(device) * ALL_LAUNCHES / ONE_LAUNCH)
         _held[device] += size

@@ -22,11 +22,6 @@ Y = X[0].sum(1) + rng.standard_t(2, (700, 22))
 ragged = np.arange(22) < rng.integers(15, 23, (700, 1))
 mine = jr.Estimator("mine", k=lambda c: c.variance * c.dof / c.coef**2)
 found = [jr.solve_batch(X[0], Y, ["MTPM4", mine]), jr.solve_batch(X, Y, "M", weights=ragged)]
-if sys.argv[1] == "all":
-    for weights in (None, rng.uniform(0, 3, (200, 22))):
-        names = ["M", "MM", "adaptive", "penalised"]
-        designs = X[0] if weights is None else X[:200]
-        found.append(jr.solve_batch(designs, Y[:200], names, weights=weights))
 sys.stdout.buffer.write(pickle.dumps([(x.coef, x.status) for x in found]))
 """
 # A JAX release might drop any of these.
@@ -40,9 +35,8 @@ for name in ("jax.extend", "jax.extend.core", "jax.experimental.serialize_execut
 
 
 def solutions(prelude="", **settings):
-    extent = "all" if os.environ.get("JAXRIDGE_CONFORMANCE") else "some"
     environment = os.environ | {"XLA_FLAGS": "", "JAXRIDGE_CACHE": "off"} | settings
-    command = [sys.executable, "-c", prelude + PROGRAM, extent]
+    command = [sys.executable, "-c", prelude + PROGRAM]
     return pickle.loads(subprocess.check_output(command, env=environment))
 
 

@@ -1,6 +1,7 @@
 """The engine's forms for a CPU and for a GPU against the plain one, and which form gets compiled.
 
-`JAXRIDGE_CONFORMANCE=full` crosses every base with every kind of distribution, as CI does.
+`JAXRIDGE_CONFORMANCE=kinds` crosses every base with every kind of distribution, as CI does, and
+`full` with every distribution.
 """
 
 import itertools
@@ -29,21 +30,33 @@ pytestmark = [
     pytest.mark.skipif(unstable.PLAIN, reason="about the tuned forms"),
 ]
 
-KINDS = {"binomial": "binary", "poisson": "counts", "gamma": "positive"}
-OTHERS = {"negative_binomial": "counts"}
+GEOMETRIC = jr.Distribution(
+    "geometric", lambda y, mean, _: y * jnp.log(mean) - (y + 1) * jnp.log1p(mean), "counts"
+)
+KINDS = {
+    "real": ["normal"],
+    "binary": ["binomial"],
+    "counts": ["negative_binomial", "poisson", "quasipoisson", GEOMETRIC],
+    "positive": ["gamma", "inverse_gaussian"],
+    "unit": ["quasibinomial", "beta"],
+}
 BASES = "HKB", "M", "penalised", "adaptive"
-CROSS = [
-    *((base, "normal", "real") for base in (*BASES, "MM")),
-    *((base, *kind) for base in BASES for kind in KINDS.items()),
-    *(("M", *other) for other in OTHERS.items()),
+EXTENT = os.environ.get("JAXRIDGE_CONFORMANCE")
+CROSS = [("MM", "normal", "real")] + [
+    (base, distribution, kind)
+    for (turn, base), (kind, alike) in itertools.product(enumerate(BASES), KINDS.items())
+    for distribution in (alike if EXTENT == "full" else [alike[turn % len(alike)]])
 ]
-# Three layouts against four bases, so that each base and each distribution meets several.
-LAYOUTS = ("each", "ragged"), ("shared", "fractional"), ("shared", "ragged")
+# Three layouts against five kinds, so that each base and each kind meets all of them.
+LAYOUTS = ("shared", "ragged"), ("each", "ragged"), ("shared", "fractional")
 CASES = [Case(*one, *layout) for one, layout in zip(CROSS, itertools.cycle(LAYOUTS))]
-FULL = os.environ.get("JAXRIDGE_CONFORMANCE") == "full"
-if not FULL:
+if not EXTENT:
     CASES = [Case("M", designs="each", weights="ragged")]
 MEMBERS, STEP = 48, 1e-5
+
+
+def name_of(case):
+    return "-".join(getattr(part, "name", part) for part in case)
 
 
 def slopes_in_gpu_forms(case, X, Y, weights, change):
@@ -61,9 +74,9 @@ def slopes_in_gpu_forms(case, X, Y, weights, change):
     return jax.device_get(lowered.compile(programs.QUICK_COMPILE)(0.0, X, Y, weights, change))
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case[:2] + case[3:])))
+@pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_both_forms_give_the_plain_ones_fits_and_slopes(case, monkeypatch):
-    if FULL:  # two cases may share a trace
+    if EXTENT:  # two cases may share a trace
         jax.clear_caches()
     X, Y, weights = case.data(MEMBERS)
     change = np.random.default_rng(1).normal(size=X.shape) * [0, 1, 1]
