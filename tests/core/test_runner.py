@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxridge as jr
+from jaxridge.engine.platform import using_form
 from jaxridge.running import disk, programs, progress
 
 
@@ -101,11 +102,11 @@ assert jax.config.jax_compilation_cache_dir is None and not jax.config.jax_enabl
     assert first == later
 
 
-def test_the_plain_engine_is_not_served_the_tuned_ones_programs(monkeypatch):
-    program = ridge, jax.tree.structure(()), (), jax.devices()[0], {}
-    name = disk.name_of(*program)
-    monkeypatch.setattr(disk, "PLAIN", not disk.PLAIN)
-    assert disk.name_of(*program) != name
+def test_the_plain_engine_is_not_served_the_tuned_ones_programs(cache, compiled):
+    for form in ("cpu", "plain"):
+        with using_form(form):
+            jr.solve_batch(*data(30, 1), "OLS")
+    assert len(set(compiled)) == 2
 
 
 def test_the_disk_is_bounded_and_not_used_if_others_can_write_to_it(cache, monkeypatch):
