@@ -4,6 +4,7 @@
 `full` with every distribution.
 """
 
+import contextlib
 import itertools
 import os
 
@@ -37,8 +38,8 @@ KINDS = {
     "real": ["normal"],
     "binary": ["binomial"],
     "counts": ["negative_binomial", "poisson", "quasipoisson", GEOMETRIC],
-    "positive": ["gamma", "inverse_gaussian"],
-    "unit": ["quasibinomial", "beta"],
+    "positive": ["inverse_gaussian", "gamma"],
+    "unit": ["beta", "quasibinomial"],
 }
 BASES = "HKB", "M", "penalised", "adaptive"
 EXTENT = os.environ.get("JAXRIDGE_CONFORMANCE")
@@ -50,8 +51,11 @@ CROSS = [("MM", "normal", "real")] + [
 # Three layouts against five kinds, so that each base and each kind meets all of them.
 LAYOUTS = ("shared", "ragged"), ("each", "ragged"), ("shared", "fractional")
 CASES = [Case(*one, *layout) for one, layout in zip(CROSS, itertools.cycle(LAYOUTS))]
+# A gradient compiles for longer. These have every base, and every kind.
+PAIRS = {"MM real", "HKB unit", "M counts", "M positive", "penalised real", "adaptive binary"}
+GRADED = [c for c in CASES if EXTENT == "full" or f"{c.estimator} {c.support}" in PAIRS]
 if not EXTENT:
-    CASES = [Case("M", designs="each", weights="ragged")]
+    CASES = GRADED = [Case("M", designs="each", weights="ragged")]
 MEMBERS, STEP = 48, 1e-5
 
 
@@ -59,41 +63,50 @@ def name_of(case):
     return "-".join(getattr(part, "name", part) for part in case)
 
 
-def slopes_in_gpu_forms(case, X, Y, weights, change):
-    """The solutions, and the derivative of each one's last coefficient along `change` of its X."""
-
-    def fit(along, X, y, weights, change):
-        how = {"weights": weights, "unpenalized": 1, "distribution": case.distribution}
-        solution = jr.solve(X + along * change, y, case.estimator, **how)
-        return solution.coef[-1], solution
-
-    axis = 0 if X.ndim == 3 else None
-    each = jax.vmap(jax.grad(fit, has_aux=True), (None, axis, 0, 0, axis))
-    with using_form("gpu"):
-        lowered = jax.jit(each).lower(0.0, X, Y, weights, change)
-    return jax.device_get(lowered.compile(programs.QUICK_COMPILE)(0.0, X, Y, weights, change))
+@contextlib.contextmanager
+def quickly_in(form):
+    """On a CPU, where this form's speed is of no interest. A GPU's form must really be reached."""
+    answers = set()
+    with pytest.MonkeyPatch.context() as patch, jax.default_device("cpu"), using_form(form):
+        patch.setattr(programs, "CPU_COMPILE", programs.QUICK_COMPILE)
+        patch.setattr(folds, "_fold", None)
+        for module in (batching, kernels):
+            patch.setattr(module, "on_gpu", lambda: answers.add(on_gpu()) or on_gpu())
+        if form == "gpu" and EXTENT:  # cases may share a program, which would not ask again
+            jax.clear_caches()
+            patch.setenv("JAXRIDGE_CACHE", "off")
+            patch.setattr(programs, "_slots", type(programs._slots)())
+        yield
+    assert form != "gpu" or answers == {True}
 
 
 @pytest.mark.parametrize("case", CASES, ids=name_of)
-def test_both_forms_give_the_plain_ones_fits_and_slopes(case, monkeypatch):
-    if EXTENT:  # two cases may share a trace
-        jax.clear_caches()
+def test_both_forms_give_the_plain_ones_fits(case):
+    data = case.data(MEMBERS)
+    with quickly_in("plain"):
+        plain = case.fit(*data)
+    with quickly_in("gpu"):
+        assert difference(case.fit(*data), plain) <= TOLERANCE
+    with jax.default_device("cpu"):
+        assert difference(case.fit(*data), plain) <= TOLERANCE
+
+
+@pytest.mark.parametrize("case", GRADED, ids=name_of)
+def test_a_gpus_form_gives_the_plain_ones_slopes(case):
+    def last_coef(along, X, y, weights, change):
+        how = {"weights": weights, "unpenalized": 1, "distribution": case.distribution}
+        return jr.solve(X + along * change, y, case.estimator, **how).coef[-1]
+
     X, Y, weights = case.data(MEMBERS)
     change = np.random.default_rng(1).normal(size=X.shape) * [0, 1, 1]
-    with jax.default_device("cpu"):
-        on_a_cpu = case.fit(X, Y, weights)
-        monkeypatch.setattr(programs, "CPU_COMPILE", programs.QUICK_COMPILE)
-        with using_form("plain"):
-            plain, up, down = (case.fit(X + by * change, Y, weights) for by in (0, STEP, -STEP))
-        answers = set()
-        for module in (batching, kernels):
-            monkeypatch.setattr(module, "on_gpu", lambda: answers.add(on_gpu()) or on_gpu())
-        monkeypatch.setattr(folds, "_fold", None)
-        slopes, on_a_gpu = slopes_in_gpu_forms(case, X, Y, weights, change)
-    assert answers == {True}
-    assert difference(on_a_cpu, plain) <= TOLERANCE and difference(on_a_gpu, plain) <= TOLERANCE
+    axis, arguments = 0 if X.ndim == 3 else None, (0.0, X, Y, weights, change)
+    each = jax.jit(jax.vmap(jax.grad(last_coef), (None, axis, 0, 0, axis)))
+    with quickly_in("gpu"):
+        slopes = each.lower(*arguments).compile(programs.QUICK_COMPILE)(*arguments)
+    with quickly_in("plain"):
+        up, down = (case.fit(X + step * change, Y, weights) for step in (STEP, -STEP))
     expected = (up.coef - down.coef)[:, -1] / (2 * STEP)
-    close = np.isclose(slopes, expected, rtol=1e-3, atol=1e-4)[plain.status == jr.Status.OK]
+    close = np.isclose(slopes, expected, rtol=1e-3, atol=1e-4)[up.status == jr.Status.OK]
     assert close.mean() > 0.95  # a step may cross one of the estimator's corners
 
 
