@@ -26,6 +26,7 @@ from jaxridge.solvers.reweighting import ZERO_SCALE
 
 FIRST_RADIUS = 0.3  # of a step in log s. With longer ones, it may pass the root that IRLS reaches
 SCALE_STEPS = 40  # at most, for each factorisation; two or three are usual
+ROUNDINGS = 8  # that build up in a residual
 PATIENCE = 25  # steps, after which the search follows the path
 
 
@@ -39,11 +40,11 @@ class Trial(NamedTuple):
     coef: Any = None  # for a search that needs them
 
 
-def noise_of(form: Form, rows: Rows, residuals: Array) -> Array:
-    """The rounding error of a residual."""
+def noise_of(form: Form, rows: Rows, residuals: Array, scale: Array) -> Array:
+    """The rounding error of a residual, on which no outlier has a bearing."""
     limits = jnp.finfo(residuals.dtype)
-    size = rows.mean(jnp.abs(rows.y - residuals))
-    return limits.eps * form.residual_share * size + limits.tiny**0.5
+    size = rows.mean(jnp.where(jnp.abs(residuals) <= scale, jnp.abs(rows.y), 0))
+    return ROUNDINGS * limits.eps * form.residual_share * size + limits.tiny**0.5
 
 
 def active_set(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
@@ -127,7 +128,7 @@ def _search(form: Form, rows: Rows, c: Array, start: Trial) -> Trial:
         radius = jnp.clip(radius * jnp.where(has_turned, -0.5, jnp.where(is_root, 1, 1.3)), -1, 1)
 
         residuals, scale = form.unit * residuals, form.unit * scale
-        is_zero = scale <= ZERO_SCALE * noise_of(form, rows, residuals)
+        is_zero = scale <= ZERO_SCALE * noise_of(form, rows, residuals, scale)
         converged = (is_root & ~jnp.any(moves)) | is_zero
         restarts = (last.steps + 1 == PATIENCE) & ~converged
         trial = Trial(residuals, jnp.where(restarts, jnp.inf, scale), last.steps + 1, converged)
@@ -189,7 +190,7 @@ class _Line(NamedTuple):
                 jnp.where(gap > 0, last.above, scale),
             )
             target = jnp.where(slope < 1, level / (1 - slope), scale * 4 ** jnp.sign(gap))
-            is_inside = (below < target) & (target < above)
+            is_inside = ((below < target) | (level == 0)) & (target < above)
             target = jnp.clip(jnp.where(is_inside, target, (below + above) / 2), least, most)
             is_root = jnp.abs(gap) <= tolerance * scale
             return _Bracket(scale, target, self.at(target), below, above, is_root, last.steps + 1)

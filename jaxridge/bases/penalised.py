@@ -15,7 +15,7 @@ from jax.scipy.linalg import block_diag
 from jaxridge.bases.active_set import Trial, active_set, clipped_root, noise_of
 from jaxridge.bases.base import Base, BaseResult, MFit, Options
 from jaxridge.bases.glm.adaptive import AdaptiveGlm
-from jaxridge.bases.irls import equations_of, irls, judge
+from jaxridge.bases.irls import EXACT_ROW, equations_of, irls, judge
 from jaxridge.bases.losses import Bisquare, Huber, require_positive
 from jaxridge.bases.penalised_glm import PenalisedGlm
 from jaxridge.bases.penalty import Penalising, centre, require_penalties
@@ -76,7 +76,8 @@ class Penalised(Penalising):
         if is_small and (self.k is None or self.k.ndim == 0):
             axes = _principal_axes(*lax.stop_gradient((rows, design[:, first:])))
             design = dot(design, axes)
-        centred = rows._replace(X=design)
+        is_finite = jnp.all(jnp.isfinite(rows.y))  # if not, no search should spend steps on it
+        centred = rows._replace(X=design, y=jnp.where(is_finite, rows.y, 0))
         search = functools.partial(_reweighted if is_small else active_set, c=lax.stop_gradient(c))
         start = _start(centred, with_coef=is_small)
         k = _cross_validated(search, centred, first, start) if self.k is None else self.k
@@ -84,10 +85,13 @@ class Penalised(Penalising):
         form = normal_equations(design, first, k)
         found = search(form, centred, start=start)
         root, scale = clipped_root(form, rows, c, found)
-        found = found._replace(scale=jnp.where(found.converged, scale, found.scale))
         errors, is_singular = form.unit * root.residuals, columns.singular | root.is_singular
-        errors = jnp.where(jnp.isfinite(rows.y), errors, jnp.nan)
-        noise = noise_of(form, rows, errors)
+        errors = jnp.where(is_finite, errors, jnp.nan)
+        noise = noise_of(form, rows, errors, jnp.maximum(scale, found.scale))
+        # Had the search clipped the wrong rows, the two scales would differ.
+        agrees = jnp.abs(scale - found.scale) <= 0.05 * scale + EXACT_ROW * noise
+        converged = found.converged & agrees
+        found = found._replace(scale=jnp.where(converged, scale, found.scale), converged=converged)
         status, weights, _, residuals = judge(
             rows, Huber(c), errors, found, noise, is_singular, first
         )

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, covariance_of
+from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude
 from jaxridge.bases.rows import Rows
 from jaxridge.engine.basis import Basis, factorise, weighted_basis
-from jaxridge.engine.decompositions import triangular_root
+from jaxridge.engine.decompositions import inverse, triangular_root
 from jaxridge.engine.folds import row_sum
 from jaxridge.engine.linalg import dot, fitted, root_or_zero, total
 from jaxridge.engine.normal_equations import Form, Map
@@ -170,14 +170,28 @@ def pooled_variances(
     return jnp.where(is_penalised, sizes + pooling * common, 1) / (used + pooling + ~is_penalised)
 
 
-def penalised_basis(rows: Rows, penalties: Array, trust: Array | None = None) -> Basis:
+def penalised_basis(rows: Rows, penalties: Array, trust: Array) -> Basis:
     """X = QR with R'R = X'TX + K."""
-    weights = rows.times(jnp.ones(len(rows.y), rows.y.dtype) if trust is None else trust)
-    stacked = jnp.vstack(
-        [rows.X * root_or_zero(weights)[:, None], jnp.diag(root_or_zero(penalties))]
-    )
-    basis = factorise(stacked)
+    stacked = jnp.vstack([rows.X, jnp.diag(root_or_zero(penalties))])
+    basis = factorise(stacked, jnp.pad(rows.times(trust), (0, len(penalties)), constant_values=1))
     return basis._replace(q=dot(rows.X, basis.r_inverse))
+
+
+def _through_kernel(rows: Rows, penalties: Array, trust: Array, first: int) -> tuple[Array, Array]:
+    """(X'TX + K)⁻¹ and the residual degrees of freedom, by Woodbury's identity."""
+    (free, columns), weights = jnp.split(rows.X, [first], axis=1), rows.times(trust)
+    scaled, identity = columns / penalties[first:], jnp.eye(len(trust), dtype=trust.dtype)
+    residual_maker = inverse(identity + weights[:, None] * dot(scaled, columns.T))
+    precision = residual_maker * weights  # of y, given the free coefficients
+    covariance = jnp.diag(1 / penalties[first:]) - dot(scaled.T, dot(precision, scaled))
+    dof = rows.n - len(trust) + jnp.trace(residual_maker)
+    if not first:
+        return covariance, dof
+    pulls = dot(precision, free)
+    of_free = inverse(dot(free.T, pulls))
+    per_free = jnp.vstack([jnp.eye(first, dtype=trust.dtype), -dot(scaled.T, pulls)])
+    covariance = jnp.pad(covariance, (first, 0)) + dot(dot(per_free, of_free), per_free.T)
+    return covariance, dof - jnp.trace(dot(of_free, dot(free.T, dot(residual_maker, pulls))))
 
 
 def conclude_penalised(
@@ -196,12 +210,16 @@ def conclude_penalised(
     Rules see X'TX + K, so ridge on top of the fit adds to its penalty. The covariance is
     v (X'TX + K)⁻¹, the posterior's if the penalty is read as a prior. No plug-in MSE exists.
     """
-    basis = penalised_basis(rows, penalties, trust)
     trust = jnp.ones_like(residuals) if trust is None else trust
-    dof = rows.n - rows.sum(trust * jnp.sum(basis.q**2, axis=1))
+    basis, options = penalised_basis(rows, penalties, trust), Options(len(penalties) - len(spread))
+    if len(penalties) < len(trust):
+        unscaled = dot(basis.r_inverse, basis.r_inverse.T)
+        dof = rows.n - rows.sum(trust * jnp.sum(basis.q**2, axis=1))
+    else:  # only rules then need the basis
+        unscaled, dof = _through_kernel(rows, penalties, trust, options.unpenalized)
     variance = rows.sum(residuals**2) / dof if variance is None else variance
-    fit = fit._replace(variance=variance, covariance=covariance_of(basis, variance), dof=dof)
-    coordinates, options = dot(basis.r, fit.coef), Options(len(penalties) - len(spread))
+    fit = fit._replace(variance=variance, covariance=variance * unscaled, dof=dof)
+    coordinates = dot(basis.r, fit.coef)
     result = conclude(rows, options, fit, basis, coordinates, residuals, trust, kinked)
     return result._replace(
         frame=result.frame._replace(spread=spread),

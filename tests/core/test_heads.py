@@ -213,3 +213,24 @@ def test_a_simulated_risk_has_its_slope_in_c_under_the_smooth_loss():
     for c in (1.345, 2.0):
         secant = (risk_and_slope(c + 0.05)[0] - risk_and_slope(c - 0.05)[0]) / 0.1
         assert_allclose(risk_and_slope(c)[1], secant, rtol=0.02, atol=1e-3)
+
+
+def test_a_wide_fit_has_its_covariance_and_its_exact_fits():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(16), rng.normal(size=(16, 39))])
+    weights, k = np.arange(16) % 3, rng.uniform(1, 5, 38)
+
+    @jax.jit
+    def fit(y):
+        head = Estimator("head", base=Penalised(k))
+        return jr.explain(X, y, head, weights=weights, unpenalized=2)[1]
+
+    found, gram = fit(rng.normal(size=16)), X.T * weights @ X
+    unscaled = np.linalg.inv(gram + np.diag(np.pad(k, (2, 0))))
+    assert_allclose(found.covariance, found.variance * unscaled, atol=1e-12)
+    assert_allclose(found.dof, weights.sum() - np.trace(unscaled @ gram))
+    y = rng.normal(size=16)
+    assert_allclose(*(fit(np.append(y[:-2], [far, 0])).coef for far in (1e3, 1e150)))
+    for y in np.zeros(16), 3 + X[:, 1], np.where(np.arange(16) == 1, 50.0, 3):
+        assert fit(y).status == Status.EXACT_FIT
+        assert_allclose(fit(y).coef[2:], 0, atol=1e-12)
