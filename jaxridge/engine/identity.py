@@ -5,6 +5,7 @@ steps. Other code is known by its instructions and all that they refer to, down 
 libraries, which are known by name and version. What is neither has a digest that nothing equals.
 """
 
+import contextlib
 import copyreg
 import dataclasses
 import dis
@@ -13,6 +14,7 @@ import hashlib
 import importlib.util
 import sys
 import sysconfig
+import threading
 import types
 import uuid
 from collections.abc import Iterable, Iterator
@@ -29,20 +31,33 @@ _BODIES = ("jaxpr", "call_jaxpr", "call")
 _UNSEEN = "unseen-"
 _PACKAGE = Path(__file__).parents[1]
 _PLAIN = str, bytes, bool, int, float, complex, types.NoneType, types.EllipsisType
+_pickling = threading.Lock()  # cloudpickle has one registry for all threads
 
 
 def digest(value: Any) -> str:
     """Of what the value is made of, to the last bit."""
-    return inspect(value)[0]
-
-
-def inspect(value: Any) -> tuple[str, set[str]]:
-    """The digest, and the names of the user's own modules that the value draws on."""
-    reader = _Reader()
     try:
-        return reader.whole(value), reader.homes
+        return _Reader().whole(value)
     except Exception:  # a lock or a connection, say, which has no contents to read
-        return unseen(), set()
+        return unseen()
+
+
+def pickled(value: Any) -> bytes:
+    """For another process, with the user's modules as they are now, not as it once imported them.
+
+    Empty if the value cannot be seen through or pickled, and so must stay in this process.
+    """
+    import cloudpickle
+
+    reader = _Reader()
+    with _pickling, contextlib.suppress(Exception), contextlib.ExitStack() as stack:
+        reader.whole(value)
+        by_name = sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
+        for name in reader.own_modules & by_name:
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        return cloudpickle.dumps(value)
+    return b""
 
 
 def unseen() -> str:
@@ -86,7 +101,7 @@ class _Reader:
     """One reading of a value. Of a user's module, it reads what some code or text has named."""
 
     def __init__(self) -> None:
-        self.homes: set[str] = set()
+        self.own_modules: set[str] = set()
         self._known: dict[int, tuple[Any, str]] = {}  # with the value, so that its id stays its own
         self._words: set[str] = set()
         self._modules: dict[str, dict[str, Any]] = {}
@@ -129,13 +144,13 @@ class _Reader:
             return _steps(value)
         if isinstance(value, types.ModuleType):
             if not _is_library(value.__name__):
-                self.homes.add(value.__name__)
+                self.own_modules.add(value.__name__)
                 self._modules[value.__name__] = vars(value)
             return value.__name__, _version(value.__name__)
         if name := _library_name(value):
             return name
         if isinstance(value, type | types.FunctionType) and not _is_library(value.__module__):
-            self.homes.add(value.__module__)
+            self.own_modules.add(value.__module__)
         return _code(value) or _state(value)
 
 

@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import os
-import sys
-import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +12,6 @@ import numpy as np
 Data = tuple[np.ndarray, np.ndarray]
 
 _BATCHES_PER_CORE = 2
-_packing = threading.Lock()
 
 
 class ExternalFits(NamedTuple):
@@ -57,14 +54,16 @@ class External:
         """
         import joblib
 
+        from jaxridge.engine.identity import pickled
+
         here = functools.partial(_fit_batch, self.function, intercept=intercept, linear=linear)
         size = -(-len(data) // (_BATCHES_PER_CORE * joblib.cpu_count()))
         batches = [data[first : first + size] for first in range(0, len(data), size)]
         sent: list[Any] = [None] * len(batches)
-        if parcel := _packed(self.function):
-            travelling = functools.partial(joblib.delayed(_fit_parcel), parcel, os.getpid())
+        if payload := pickled(self.function):
+            in_worker = functools.partial(joblib.delayed(_fit_pickled), payload, os.getpid())
             sent = joblib.Parallel(-1, max_nbytes=None)(
-                travelling(batch, intercept, linear) for batch in batches
+                in_worker(batch, intercept, linear) for batch in batches
             )
         # A worker may remember what has changed since, such as a variable of the environment.
         # Then its answer is not ours, though ours is the same twice.
@@ -101,40 +100,16 @@ def _is_regressor(function: Any) -> bool:
     return hasattr(function, "fit") and hasattr(function, "predict")
 
 
-def _packed(function: Any) -> bytes:
-    """With the user's modules as they are now, not as a worker once imported them.
-
-    Empty if the function must run here, as one that holds a lock or a connection must.
-    """
-    import cloudpickle
-
-    from jaxridge.engine.identity import inspect, is_seen
-
-    digest, homes = inspect(function)
-    with _packing:
-        names = homes & sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
-        modules = [sys.modules[name] for name in names]
-        try:
-            for module in modules:
-                cloudpickle.register_pickle_by_value(module)
-            return cloudpickle.dumps(function) if is_seen(digest) else b""
-        except Exception:
-            return b""
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
-
-
-def _fit_parcel(
-    parcel: bytes, sender: int, data: Sequence[Data], intercept: bool, linear: bool
+def _fit_pickled(
+    payload: bytes, sender: int, data: Sequence[Data], intercept: bool, linear: bool
 ) -> ExternalFits | None:
-    """None if the function did not survive the journey, or if there was no other process."""
+    """None if the function cannot be unpickled, or if there was no other process."""
     import cloudpickle
 
-    if os.getpid() == sender:  # unpacking it would overwrite the methods of the user's classes
+    if os.getpid() == sender:  # unpickling it would overwrite the methods of the user's classes
         return None
     try:
-        function = cloudpickle.loads(parcel)
+        function = cloudpickle.loads(payload)
     except Exception:
         return None
     return _fit_batch(function, data, intercept, linear)

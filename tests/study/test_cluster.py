@@ -1,8 +1,11 @@
 """Sweeps on a real Dask cluster, on the loopback interface."""
 
 import dataclasses
+import importlib
 import os
 import signal
+import sys
+import threading
 
 import distributed
 import jax.numpy as jnp
@@ -63,6 +66,25 @@ def test_the_command_takes_a_scheduler_and_a_rule_from_a_file(client, tmp_path):
     commands.sweep(file, tmp_path / "here")
     there, here = (load_study(tmp_path / name).table for name in ("there", "here"))
     pd.testing.assert_frame_equal(there, here, check_exact=True)
+
+
+def test_workers_run_a_module_as_it_is_now(client, design, tmp_path, monkeypatch):
+    (tmp_path / "penalties.py").write_text("K = 1.0\ndef rule(c):\n    return K * c.variance")
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda: sys.path.append(str(tmp_path)))
+    penalties = importlib.import_module("penalties")
+    mine = Estimator("mine", k=penalties.rule, base=LeastSquares())
+    penalties.K = 5.0
+    pd.testing.assert_frame_equal(
+        sweep(design, mine, client=client).table, sweep(design, mine).table
+    )
+
+    penalties.K = {"lock": threading.Lock(), "k": 7.0}
+    locked = dataclasses.replace(mine, k=lambda c: penalties.K["k"] * c.variance)
+    with pytest.warns(UserWarning, match="not on the cluster"):
+        there = sweep(design, locked, client=client)
+    pd.testing.assert_frame_equal(there.table, sweep(design, locked).table)
+    del sys.modules["penalties"]
 
 
 def test_workers_with_other_versions_are_refused(client, design, monkeypatch):
