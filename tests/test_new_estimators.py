@@ -80,10 +80,33 @@ def test_bad_restrictions():
         "a column for each of 5 slopes": lambda: solve_batch(X, ETA, restricted(R)),
         "scaling='none'": lambda: jr.fit(X[:, 1:], ETA[0], restricted(R)),
         "`compare` and `sweep`": lambda: jr.fit(X[:, 1:], ETA[0], jr.External("e", np.add)),
+        "a name of its own": lambda: jr.compare(X[:, 1:], ETA[0], [restricted(R[1:])] * 2),
+        "by their places": lambda: jr.compare(X[:, :4], ETA[0], restricted(R[1:])),
         "did you mean": lambda: CATALOGUE["Lui"],
     }.items():
         with pytest.raises(ValueError, match=words):
             call()
+
+
+def test_a_fold_that_loses_a_column_fails_for_an_estimator_that_counts_columns():
+    rare = np.column_stack([np.arange(32) == 0, X[:, 2:]])
+    table = jr.compare(rare, RESPONSES["normal"][0], restricted(R[1:]), folds=4)
+    assert table.failed_folds.item() == 1 and table.x3.item() == 0
+
+
+def test_errors_are_refused_for_a_rule_that_changed_after_the_fit():
+    k = 1.0
+    model = jr.fit(
+        X[:, 1:], RESPONSES["normal"][0], Estimator("e", k=lambda c: k, base=LeastSquares())
+    )
+    k = 2.0
+    with pytest.raises(ValueError, match="changed since the fit"):
+        model.tidy("shrunken")
+
+
+def test_a_negative_variance_is_a_failure():
+    with pytest.raises(ValueError, match="the e fit failed"):
+        jr.fit(X[:, 1:], ETA[0], Estimator("e", base=lambda X, y: (X[0], -1.0)))
 
 
 def poisson(X, y, offset):
@@ -105,6 +128,8 @@ def test_a_base_with_its_own_covariance_is_as_the_built_in_one():
     )
     assert_allclose(own.tidy().iloc[:, :3], built_in.tidy().iloc[:, :3], rtol=1e-6)
     assert (own.d, own.mse) == pytest.approx((built_in.d, built_in.mse))
+    overdispersed = jr.fit(X[:, 1:], 10 * y, CATALOGUE["Liu"].on(poisson), **how)
+    assert overdispersed.cautions == []
     with pytest.raises(ValueError, match="unless y is normal, a covariance"):
         jr.fit(X[:, 1:], y, Estimator("e", base=lambda X, y: X[0]), distribution="poisson")
     with pytest.raises(ValueError, match="the argument `offset`"):

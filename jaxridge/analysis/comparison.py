@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxridge.analysis.contrasts import INTERCEPT
-from jaxridge.analysis.externals import fit_external, rivals
+from jaxridge.analysis.externals import CELLS_AT_ONCE, fit_external, resolve_with_externals
 from jaxridge.analysis.observations import Observations, observe
 from jaxridge.analysis.runs import DEFAULT_ESTIMATOR, run_estimator, suited
 from jaxridge.analysis.scaling import Scaling, YScale, chosen_y_scale
@@ -24,18 +24,18 @@ from jaxridge.bases.scales import NORMAL_MAD
 from jaxridge.bases.status import succeeded
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
+from jaxridge.estimators.shrink import Outcome
 from jaxridge.running.batch import run
 
-USUAL_RIVALS = ("OLS", "RR", "M", "MTPM1", DEFAULT_ESTIMATOR)
+USUAL_ESTIMATORS = ("OLS", "RR", "M", "MTPM1", DEFAULT_ESTIMATOR)
 CAP = 3.0  # in robust standard deviations of the held-out errors
 _TIE = 1e-6  # of the range of most of y
-_CELLS_AT_ONCE = 20_000_000
 
 
 def compare(
     X: Any,
     y: Any = None,
-    estimators: Any = USUAL_RIVALS,
+    estimators: Any = USUAL_ESTIMATORS,
     *,
     folds: int = 10,
     seed: int = 0,
@@ -63,23 +63,23 @@ def compare(
     y_scale = chosen_y_scale(scaling, y_scale)
     is_list = isinstance(X, list | tuple) and len(X) > 0 and all(isinstance(f, str) for f in X)
     models = _on_shared_rows([observe(one, y, **options) for one in (X if is_list else [X])])
-    data, estimators = models[0], rivals(estimators)
+    data, estimators = models[0], resolve_with_externals(estimators)
     if not any(model.X.shape[1] for model in models):
         raise ValueError("there are no predictors, and so no shrinkage to compare")
     if folds < 2:
         raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
-    dealt = _dealt(data, folds, seed)
+    assignment = _assign_folds(data, folds, seed)
     dispersion = 1.0  # one for all, or their deviances could not be compared
     if data.distribution.dispersed and not data.distribution.dispersion_is_factor:
         dispersion = run_estimator(data, None, y_scale).scale ** 2
     errors, facts, coefficients = zip(
         *(
-            _cross_validate(model, estimators, dealt, scaling, y_scale, dispersion)
+            _cross_validate(model, estimators, assignment, scaling, y_scale, dispersion)
             for model in models
         ),
         strict=True,
     )
-    rows, shares, _ = dealt
+    rows, shares, _ = assignment
     cv_error, gap_se = _capped_error(
         np.vstack(errors), shares, data.y[rows], data.precisions[rows], data.distribution
     )
@@ -119,13 +119,13 @@ def _at(data: Observations, rows: np.ndarray) -> Observations:
 def _cross_validate(
     data: Observations,
     estimators: tuple[Estimator | External, ...],
-    dealt: tuple[np.ndarray, np.ndarray, np.ndarray],
+    assignment: tuple[np.ndarray, np.ndarray, np.ndarray],
     scaling: Scaling,
     y_scale: YScale,
     dispersion: float,
 ) -> tuple[np.ndarray, pd.DataFrame, pd.DataFrame]:
     """For each estimator: its held-out errors, and the facts and coefficients of its whole fit."""
-    rows, shares, fold_of = dealt
+    rows, shares, fold_of = assignment
     tests = (
         np.bincount(rows[fold_of == f], shares[fold_of == f], len(data.y))
         for f in range(fold_of.max() + 1)
@@ -162,7 +162,9 @@ def _std_errors(
     return pd.DataFrame(errors, columns=names).iloc[:, 1 - data.intercept :]
 
 
-def _dealt(data: Observations, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _assign_folds(
+    data: Observations, folds: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each copy of a row: the row, the copy's weight, which is at most 1, and its fold."""
     counts, copies = data.counts, data.copies
     rows = np.repeat(np.arange(len(counts)), copies)
@@ -179,8 +181,8 @@ def _fit_each(
     scaling: Scaling,
     y_scale: YScale,
 ) -> Any:
-    """A `Outcome` by set of row weights and estimator, with `coef` in the user's units."""
-    found: dict[tuple[int, int], Any] = {}
+    """An `Outcome` by set of row weights and estimator, with `coef` in the user's units."""
+    found: dict[tuple[int, ...], Any] = {}
     own = {}
     for column, estimator in enumerate(estimators):
         if isinstance(estimator, External):
@@ -190,13 +192,17 @@ def _fit_each(
             own[column] = suited(estimator, data, scaling, y_scale)
     sees = {i: base_under(e.base, data.distribution).sees_columns for i, e in own.items()}
     for as_they_are in set(sees.values()):
-        columns = [i for i in own if sees[i] == as_they_are]
         folds = (standardise(data, counts, y_scale, as_they_are, scaling) for counts in training)
         for alike in _batches(folds):
+            first, columns = next(iter(alike.values())), [i for i in own if sees[i] == as_they_are]
+            if 0 in alike:  # all the rows; in a fold, it is only a failed fit
+                for column in columns:
+                    first.require_suited(own[column])
+            if not (columns := [i for i in columns if first.suits(own[i])]):
+                continue
             parts = zip(
                 *((f.design, f.response.values, f.counts) for f in alike.values()), strict=True
             )
-            first = next(iter(alike.values()))
             batch = Rows._make([*map(np.stack, parts), *first.batch[3:]])
             solutions = run([own[i] for i in columns], batch, first.options)[0]
             for (member, (number, fold)), (row, column) in itertools.product(
@@ -204,7 +210,11 @@ def _fit_each(
             ):
                 one = solutions._make(field[member, row] for field in solutions)
                 found[number, column] = one._replace(coef=fold.restore(one.coef))
-    shape, in_order = (len(training), len(estimators)), [found[place] for place in sorted(found)]
+    shape, failed = (
+        (len(training), len(estimators)),
+        Outcome.of(np.full(1 + data.X.shape[1], np.nan)),
+    )
+    in_order = [found.get(place, failed) for place in itertools.product(*map(range, shape))]
     return jax.tree.map(lambda *x: np.reshape(x, (*shape, *np.shape(x[0]))), *in_order)
 
 
@@ -212,9 +222,9 @@ def _batches(folds: Iterable[Standardised]) -> Iterator[dict[int, Standardised]]
     """Folds by number, in batches of one shape. A fold that lacks a category has fewer columns."""
     waiting: dict[Any, dict[int, Standardised]] = defaultdict(dict)
     for number, fold in enumerate(folds):
-        kind = fold.design.shape, fold.options
+        kind = fold.design.shape, fold.options, fold.keeps_columns
         waiting[kind][number] = fold
-        if len(waiting[kind]) * fold.design.size > _CELLS_AT_ONCE:
+        if len(waiting[kind]) * fold.design.size > CELLS_AT_ONCE:
             yield waiting.pop(kind)
     yield from waiting.values()
 

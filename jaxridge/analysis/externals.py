@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from jaxridge.analysis.observations import Observations
-from jaxridge.bases.status import Status
-from jaxridge.estimators.catalogue import is_single, resolve
+from jaxridge.estimators.catalogue import is_single, require_distinct, resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.estimators.shrink import Outcome
 
-_CELLS_AT_ONCE = 20_000_000
+CELLS_AT_ONCE = 20_000_000
 _CALLER = 6  # frames up to whoever called `compare`
 
 
-def rivals(given: Any) -> tuple[Estimator | External, ...]:
-    """As `resolve`, but competitors may be among them."""
+def resolve_with_externals(given: Any) -> tuple[Estimator | External, ...]:
+    """As `resolve`, but `External`s may be among them."""
     several = [given] if is_single(given) else list(given)
-    found = (one if isinstance(one, External) else resolve([one])[0] for one in several)
+    found = [one if isinstance(one, External) else resolve([one])[0] for one in several]
+    require_distinct([one.name for one in found])
     return tuple(found) or resolve(several)
 
 
@@ -33,7 +33,7 @@ def fit_external(data: Observations, external: External, training: list[np.ndarr
     if (data.counts % 1).any() or np.ptp(data.precisions) > 0:
         raise ValueError(f"the competitor {external.name!r} takes only whole frequency weights")
     coef, trouble = np.empty((len(training), 1 + data.X.shape[1])), ""
-    together = max(1, _CELLS_AT_ONCE // int(data.counts.sum() * coef.shape[1]))
+    together = max(1, CELLS_AT_ONCE // int(data.counts.sum() * coef.shape[1]))
     for first in range(0, len(training), together):
         part = np.s_[first : first + together]
         rows = [np.repeat(np.arange(len(own)), own.astype(int)) for own in training[part]]
@@ -45,6 +45,4 @@ def fit_external(data: Observations, external: External, training: list[np.ndarr
         trouble = trouble or said
     if trouble:
         warnings.warn(f"a fit of {external.name!r} failed with {trouble}", stacklevel=_CALLER)
-    lacking: Any = np.full(len(coef), np.nan)
-    status: Any = np.where(np.isnan(coef[:, 0]), Status.NON_FINITE, Status.OK)
-    return Outcome(coef, lacking, lacking, lacking, status, lacking)  # type: ignore[arg-type]
+    return Outcome.of(coef)

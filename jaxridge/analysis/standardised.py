@@ -15,6 +15,7 @@ from jaxridge.analysis.scaling import (
 )
 from jaxridge.bases.base import Options
 from jaxridge.bases.rows import Rows
+from jaxridge.estimators.estimator import Estimator
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,23 @@ class Standardised:
         counts = None if (self.counts == 1).all() and self.precisions is None else self.counts
         parts = self.design, self.response.values, counts, self.offset, self.precisions
         return Rows(*(None if x is None else x[None] for x in parts))
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether the core sees the user's columns one for one."""
+        return self.rotation is None and self.levels is None and bool(self.per_unit.all())
+
+    def suits(self, estimator: Estimator) -> bool:
+        """False for a `coef` that would take other columns for the user's."""
+        return estimator.coef is None or self.keeps_columns
+
+    def require_suited(self, estimator: Estimator) -> None:
+        """Raise ValueError unless it `suits` the estimator."""
+        if not self.suits(estimator):
+            raise ValueError(
+                f"{estimator.name!r} knows the columns by their places, so none may be constant or "
+                "depend on others, and on a penalised base none may be categorical"
+            )
 
     def to_units(self, coef: np.ndarray) -> np.ndarray:
         """The linear part of `restore`, for each unit of y's spread."""

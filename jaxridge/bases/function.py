@@ -39,6 +39,7 @@ class Function(Base):
     function: Callable[..., Any]
     is_linear: bool = dataclasses.field(default=True, metadata=STATIC)  # type: ignore[misc]
     takes_weights = False
+    allows_any_variance = True  # unless y is normal, it gives its own covariance
 
     def under(self, distribution: Distribution) -> Base:
         """The same function, whose residuals no longer tell its errors."""
@@ -113,13 +114,17 @@ class _TracedFunction(Base):
         basis, dof = weighted_basis(rows.X, rows.counts), rows.n - len(coef)
         residuals = rows.y - dot(rows.X, coef)
         variance = rows.sum(residuals**2) / jnp.where(dof > 0, dof, jnp.nan)
-        status = status_of(rows, rows.n, False, coef, (Status.UNWEIGHTED, unweighted))
+        # Rules would make a negative k of a negative variance.
+        is_negative = False if errors is None else jnp.any(jnp.diag(jnp.atleast_2d(errors)) < 0)
+        checks = (Status.UNWEIGHTED, unweighted), (Status.NON_FINITE, is_negative)
+        status = status_of(rows, rows.n, False, coef, *checks)
         if errors is None or errors.ndim == 0:
             variance = variance if errors is None else errors
             scale, covariance = root_or_zero(variance), covariance_of(basis, variance)
             fit = MFit(coef, scale, jnp.int32(0), status, variance, ones, covariance, dof)
             return conclude(rows, options, fit, basis, dot(basis.r, coef), residuals)
 
+        errors = (errors + errors.T) / 2  # or rules and tests would read different triangles
         # Factorised from its last corner, the covariance gives an upper triangular R⁻¹.
         r_inverse, r = (x.T[::-1, ::-1] for x in triangular_root(errors[::-1, ::-1]))
         own = Basis(dot(rows.X, r_inverse), r, r_inverse)

@@ -62,6 +62,12 @@ def is_single(estimators: Estimators) -> bool:
     return isinstance(estimators, str) or not isinstance(estimators, Iterable)
 
 
+def require_distinct(names: Sequence[str]) -> None:
+    """Raise ValueError if two estimators could not be told apart in a table."""
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise ValueError(f"each estimator needs a name of its own; repeated: {', '.join(repeated)}")
+
+
 def is_built_in(estimator: Estimator) -> bool:
     """Whether the estimator is the catalogue's own."""
     return _BY_NAME.get(estimator.name.casefold()) is estimator

@@ -40,6 +40,13 @@ class Outcome(NamedTuple):
     status: Array
     d: Array
 
+    @classmethod
+    def of(cls, coef: np.ndarray) -> "Outcome":
+        """That of fits made on the host, which have only coefficients: NaN where they failed."""
+        status = np.where(np.isnan(coef[..., -1]), Status.NON_FINITE, Status.OK).astype(np.int32)
+        lacking = np.full(status.shape, np.nan)
+        return cls._make([coef, lacking, lacking, lacking, status, lacking])
+
     @property
     def solution(self) -> Solution:
         """All but d."""

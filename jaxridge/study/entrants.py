@@ -1,14 +1,14 @@
 """Who takes part in a sweep: estimators, external competitors and yardsticks."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from jaxridge.bases.base import Options
 from jaxridge.engine.identity import digest
-from jaxridge.estimators.catalogue import resolve
+from jaxridge.estimators.catalogue import is_single, require_distinct, resolve
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
 from jaxridge.running.batch import plan_for
@@ -21,11 +21,10 @@ MAX_ESTIMATORS = 1000
 
 def entrants(estimators: Any) -> tuple[Any, ...]:
     """The entrants of a sweep, from one or several names, objects or functions of a cell."""
-    single = isinstance(estimators, str) or not isinstance(estimators, Iterable)
-    found = tuple(map(_entrant, [estimators] if single else estimators))
+    found = tuple(map(_entrant, [estimators] if is_single(estimators) else estimators))
     if not 1 <= len(found) <= MAX_ESTIMATORS:
         raise ValueError(f"a sweep takes 1 to {MAX_ESTIMATORS:,} estimators, not {len(found):,}")
-    _check_names([entrant.name for entrant in found if hasattr(entrant, "name")])
+    require_distinct([entrant.name for entrant in found if hasattr(entrant, "name")])
     return found
 
 
@@ -37,7 +36,7 @@ class Field:
         self._in = functools.cache(self._make)
         self._fingerprints: dict[Any, str] = {}
         self.names = tuple(entrant.name for entrant in self._in(first))
-        _check_names(list(self.names))
+        require_distinct(self.names)
 
     def lineup(self, cell: Cell) -> dict[str, Any]:
         """The cell's entrants, by name."""
@@ -115,8 +114,3 @@ def _estimator(given: Any) -> Any:
     if is_yardstick(estimator.name):
         raise ValueError(f"{estimator.name!r} is the name of a yardstick; choose another")
     return estimator
-
-
-def _check_names(names: list[str]) -> None:
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise ValueError(f"each estimator needs a name of its own; repeated: {', '.join(repeated)}")

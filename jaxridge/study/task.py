@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxridge.bases.base import Options
 from jaxridge.bases.rows import Rows
-from jaxridge.bases.status import Status
 from jaxridge.engine.identity import digest
 from jaxridge.estimators.estimator import Estimator
 from jaxridge.estimators.external import External
@@ -116,10 +115,7 @@ def fit_on_host(
             found, trouble = entrant.fit_each(data, bool(first), cell.response.is_linear)
             coef[rows, column] = found[:, 1 - first :]
             troubles |= {entrant.name: trouble} if trouble else {}
-    status = np.where(np.isnan(coef[..., -1]), Status.NON_FINITE, Status.OK).astype(np.int32)
-    lacking: Any = np.full(status.shape, np.nan)
-    solution: Any = coef, lacking, lacking, lacking, status, lacking
-    return Fits(Outcome(*solution), np.full(len(task.on_host), -1)), troubles
+    return Fits(Outcome.of(coef), np.full(len(task.on_host), -1)), troubles
 
 
 def _usual_rules(ruled: list[Estimator]) -> dict[Estimator, Estimator]:

@@ -41,7 +41,7 @@ def number(value: float, digits: int = 4) -> str:
         return "NaN"
     if 10 ** (digits - 1) <= abs(float(f"{value:.{digits}g}")) < 1e6:
         return f"{value:.0f}"
-    return f"{value:#.{digits}g}".replace(".e", "e").removesuffix(".")
+    return f"{value:z#.{digits}g}".replace(".e", "e").removesuffix(".")
 
 
 def latex_number(text: str) -> str:
