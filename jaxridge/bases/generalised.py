@@ -14,7 +14,7 @@ from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude, statu
 from jaxridge.bases.penalised_glm import PenalisedGlm
 from jaxridge.bases.response import Units, screened, units_of
 from jaxridge.bases.rows import Rows
-from jaxridge.bases.status import Status
+from jaxridge.bases.status import Status, first_status
 from jaxridge.distributions.checks import checked
 from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.basis import Basis, weighted_basis
@@ -124,7 +124,7 @@ class Generalised(Base):
         x_weights = self.weights_on_x(basis)
         counts = rows.counts if x_weights is None else rows.times(x_weights)
         equations = _Equations(self, rows._replace(X=None, counts=counts), units, n, 1 - p / n)
-        root = _solve(rows, basis.q, equations, jnp.any(jnp.stack([x for _, x in troubles])))
+        root = _solve(rows, basis.q, equations, first_status(*troubles) != Status.OK.value)
 
         coordinates, dispersion = units.predictor * root.coordinates, jnp.exp(root.log_dispersion)
         eta, (least, most) = rows.plus_offset(fitted(basis.q, coordinates)), equations.limits

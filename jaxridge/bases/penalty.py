@@ -10,7 +10,7 @@ from jax.scipy.linalg import cho_solve
 from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude
 from jaxridge.bases.rows import Rows
 from jaxridge.engine.basis import Basis, factorise, weighted_basis
-from jaxridge.engine.decompositions import inverse, triangular_root
+from jaxridge.engine.decompositions import inverse, own_root
 from jaxridge.engine.folds import row_sum
 from jaxridge.engine.linalg import dot, fitted, root_or_zero, total
 from jaxridge.engine.normal_equations import Form, Map
@@ -113,7 +113,7 @@ def inverse_of(matrix: Array) -> Map:
 
     Unlike a triangular solve, it becomes one matrix product for the responses that share an X.
     """
-    r_inverse = triangular_root(matrix)[1]
+    r_inverse = own_root(matrix)[1]
     inflation = jnp.max(jnp.diag(matrix) * jnp.sum(r_inverse**2, axis=1))
     usable = jnp.where(inflation * jnp.finfo(matrix.dtype).eps < 1 / 16, 1, jnp.nan)
     return lambda side: fitted(r_inverse, usable * dot(side, r_inverse))

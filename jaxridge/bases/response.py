@@ -1,5 +1,6 @@
 """What a response shows before any fit: its size, and whether it can be fitted at all."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -69,7 +70,7 @@ def screened(
     at_one_end = (~jnp.any(present & (rows.y != end)) for end in support.ends)
     troubles = [
         (Status.OUT_OF_RANGE, jnp.any(present & ~support.contains(rows.y))),
-        (Status.ALL_ZERO, jnp.any(jnp.stack([never, *at_one_end]))),
+        (Status.ALL_ZERO, functools.reduce(jnp.logical_or, at_one_end, never)),
     ]
     mean = distribution.mean(units.typical)
     if distribution.is_own:

@@ -47,11 +47,12 @@ def krylov_solve(operator: Callable[[Array], Array], side: Array) -> Array:
             direction, image = (jnp.where(length == 0, 0, x / length) for x in (direction, image))
             share = dot(image, now.residual)
             residual = now.residual - share * image
+            is_new = jnp.arange(memory)[:, None] == now.steps
             return _Cycle(
                 now.solution + share * direction,
                 residual,
-                now.directions.at[now.steps].set(direction),
-                now.images.at[now.steps].set(image),
+                jnp.where(is_new, direction, now.directions),
+                jnp.where(is_new, image, now.images),
                 jnp.where(now.steps == 0, jnp.linalg.norm(residual), now.checked),
                 now.steps + 1,
             )
@@ -64,9 +65,9 @@ def krylov_solve(operator: Callable[[Array], Array], side: Array) -> Array:
 
         return lax.while_loop(is_due, step, empty), restarts + 1
 
-    blank = jnp.zeros((memory, len(side)), side.dtype)
-    empty = varying_with(_Cycle(0 * target, target, blank, blank, size, jnp.int32(0)))
-    first = empty._replace(solution=target), varying_with(jnp.int32(0), side)
+    blank, count = jnp.zeros_like(side, shape=(memory, len(side))), jnp.zeros_like(size, jnp.int32)
+    empty = varying_with(_Cycle(0 * target, target, blank, blank, size, count))
+    first = empty._replace(solution=target), empty.steps
     found = lax.while_loop(lambda state: state[0].steps != 1, restart, first)[0]
     is_right = found.checked <= eps**ACCEPTED * jnp.linalg.norm(target)
     return jnp.where(is_right, size * found.solution, jnp.nan)
