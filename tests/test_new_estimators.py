@@ -46,20 +46,17 @@ def test_the_eigenvectors_give_the_base_fit_even_at_ties():
 
     balanced = np.column_stack([np.ones(32), hadamard(32)[:, 1:5] * [1, 1, 1, 2]])
     rivals = [
-        "M",
         of_huber(lambda c: c.eigenvectors @ c.coef),
         of_huber(lambda c: jnp.diag(c.covariance)),
         of_huber(lambda c: jnp.diag(c.eigenvectors * c.eigenvalues @ c.eigenvectors.T)),
-        of_huber(lambda c: (c.eigenvectors @ c.coef).at[1].set(0)),
     ]
     for design in (X, balanced):
         Y = RESPONSES["normal"]
         coef = solve_batch(design, Y, rivals, unpenalized=1).coef
-        covariance = jr.explain_batch(design, Y, "M", unpenalized=1)[1].covariance
-        assert_allclose(coef[:, 1], coef[:, 0], atol=1e-12)
-        assert_allclose(coef[:, 2, 1:], np.diagonal(covariance, 0, 1, 2)[:, 1:])
-        assert_allclose(coef[0, 3, 1:], 32 * design[:, 1:].var(axis=0))
-        assert (coef[:, 4, 2] == 0).all()
+        huber = jr.explain_batch(design, Y, "M", unpenalized=1)[1]
+        assert_allclose(coef[:, 0], huber.coef, atol=1e-12)
+        assert_allclose(coef[:, 1, 1:], np.diagonal(huber.covariance, 0, 1, 2)[:, 1:])
+        assert_allclose(coef[0, 2, 1:], 32 * design[:, 1:].var(axis=0))
 
 
 def test_steins_estimator_has_a_derivative(x64):

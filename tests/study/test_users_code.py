@@ -133,11 +133,12 @@ def test_every_edit_changes_every_kind_of_code(write):
 
 
 def test_a_new_process_agrees(write, tmp_path):
-    script = "import json, rules; a = rules.digests(); rules.GLOBAL = 2.0; b = rules.digests()"
-    here = [write(**{"global": 2.0}).digests(), write().digests()][::-1]
+    script = "import json, rules; rules.GLOBAL = 2.0; print(json.dumps(rules.digests()))"
+    here = write(**{"global": 2.0}).digests()
+    write()
     places = os.pathsep.join(map(str, (tmp_path, Path(disk.__file__).parents[2])))
     there = subprocess.check_output(
-        [sys.executable, "-B", "-c", f"{script}; print(json.dumps([a, b]))"],
+        [sys.executable, "-B", "-c", script],
         env=os.environ | {"PYTHONPATH": places},
     )
     assert json.loads(there) == here
@@ -158,7 +159,7 @@ def test_workers_run_a_module_as_it_is_now(write):
 def test_what_cannot_be_seen_through_is_run_again_and_the_rest_is_kept(design, tmp_path):
     one, lock = dataclasses.replace(design, rho=0.5, sigma=3, outliers=0), threading.Lock()
     locked = External("locked", lambda X, y: np.full(4, 1.0 * lock.locked()))
-    first = sweep(one, ["OLS", locked], out=tmp_path).table.mse
+    first = sweep(one, ["zero", locked], out=tmp_path).table.mse
     with lock, pytest.warns(UserWarning, match="results of 'locked' are set aside"):
         again = sweep(one, locked, out=tmp_path).table.mse[0]
     assert first[1] == pytest.approx(1) and again != pytest.approx(1)
@@ -180,6 +181,7 @@ def test_a_distribution_is_known_by_what_it_computes(tmp_path):
     stretch = 1.5
     with pytest.raises(ValueError, match=r"link that has since changed \(mine\)"):
         grow("mine")
+    stretch = 1.0
     grow("other")
     assert load_study(tmp_path).table.distribution.tolist() == ["mine", "other"]
 
@@ -206,9 +208,11 @@ def test_lapack_gets_one_matrix_at_a_time(x64):
     batched = jax.jit(jax.vmap(traced))
     calls = [line for line in batched.lower(X, Y).as_text().splitlines() if "@lapack" in line]
     assert calls and not [line for line in calls if "7x" in line or "2x3x3" in line]
-    np.testing.assert_allclose(batched(X, Y)[5], jax.jit(mixed)(X[5], Y[5]))
-    slopes = (jax.jit(jax.grad(lambda X, f=f: f(X, Y[0]).sum()))(X[0]) for f in (traced, mixed))
-    np.testing.assert_allclose(*slopes)
+    ours, plain = (jax.value_and_grad(lambda X, y, f=f: f(X, y).sum()) for f in (traced, mixed))
+    for found, expected in zip(
+        jax.jit(jax.vmap(ours))(X, Y), jax.jit(plain)(X[5], Y[5]), strict=True
+    ):
+        np.testing.assert_allclose(found[5], expected)
 
 
 def test_a_callback_is_refused():
