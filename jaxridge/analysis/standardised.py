@@ -96,8 +96,7 @@ def standardise(
     """
     if counts.sum() <= 1 or np.count_nonzero(counts) < 2:
         raise ValueError("a fit needs more than 1 sample: there is one usable row")
-    every_level = data.encoder.every_level if as_they_are else None
-    levels = None if every_level is None else every_level.matrix
+    levels = data.encoder.every_level if as_they_are else None
     X = data.X if levels is None else levels[0] + data.X @ levels[1:]
     is_linear, row_scale = data.distribution.is_linear, np.ones(len(X))
     if is_linear:

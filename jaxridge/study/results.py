@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from jaxridge.estimators.catalogue import require_distinct
 from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.design import Design, matching, varying
 from jaxridge.study.designs.levels import one_of
@@ -136,8 +137,7 @@ class Study:
         new = {self._place(old): str(name) for old, name in names.items()}
         renamed = copy.copy(self)
         renamed.estimators = tuple(new.get(*entry) for entry in enumerate(self.estimators))
-        if len(set(renamed.estimators)) < len(self.estimators):
-            raise ValueError(f"each estimator needs a name of its own: {renamed.estimators}")
+        require_distinct(renamed.estimators)
         return renamed
 
     def differences(self, reference: str | None = None, measure: str = "mse") -> pd.DataFrame:

@@ -41,17 +41,16 @@ def test_the_design_is_formulaics(right):
 @pytest.mark.parametrize("right", FORMULAS)
 def test_every_level_is_right_in_cells_that_the_fit_never_saw(right):
     encoder = observe(f"y ~ {right}", data=SEEN).encoder
-    matrix, terms = encoder.every_level
+    matrix = encoder.every_level
     spec = model_matrix(right, SEEN, ensure_full_rank=False).model_spec
     full = spec.get_model_matrix(GRID).drop(columns="Intercept", errors="ignore")
     assert_allclose(np.insert(encoder.encode(GRID), 0, 1, axis=1) @ matrix, full, atol=1e-13)
-    assert terms.tolist() == [str(t) for t, at in spec.term_indices.items() for _ in at if t != "1"]
 
 
 def test_a_plain_table_has_terms_too():
     encoder = observe(GRID[["x", "g", "z", "y"]], "y").encoder
     assert encoder.terms == {"x": [0], "g": [1, 2], "z": [3]}
-    assert encoder.every_level.terms.tolist() == [*"xgggz"]
+    assert encoder.every_level.shape == (5, 5)
     numeric = observe(GRID[["x", "z"]], GRID.y).encoder
     assert (numeric.terms, numeric.every_level) == ({"x": [0], "z": [1]}, None)
 

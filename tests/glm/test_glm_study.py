@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxridge as jr
-from jaxridge.study.measuring.summaries import MeanOfKnown, Median
+from jaxridge.study.measuring.summaries import Mean, Median
 
 SHAPE = {"n": 20, "p": 3, "rho": 0.9, "intercept": 0.5, "replications": 200}
 
@@ -76,7 +76,10 @@ def test_tallies_skip_nan_however_they_are_cut(seed, cut):
     rng = np.random.default_rng(seed)
     values = np.where(rng.random((3, 40)) < 0.3, np.nan, 1e3 + rng.normal(size=(3, 40)))
     values[2] = np.nan
-    for tally, expected in ((MeanOfKnown(), np.nanmean), (Median(skips_nan=True), np.nanmedian)):
+    for tally, expected in (
+        (Mean(skips_nan=True), np.nanmean),
+        (Median(skips_nan=True), np.nanmedian),
+    ):
         for part in np.split(values, [cut], axis=1):
             tally.add(part)
         np.testing.assert_allclose(tally.figure().value, [*expected(values[:2], axis=1), np.nan])

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxridge.analysis.inputs import columns
 from jaxridge.analysis.inputs.frames import as_table, require_columns, require_size
-from jaxridge.analysis.inputs.terms import Block, Codings, EveryLevel, Terms, every_level, lay_out
+from jaxridge.analysis.inputs.terms import Block, Codings, Terms, every_level, lay_out
 from jaxridge.analysis.inputs.variables import Column, Values, Variable, learn_coding
 
 Missing = Literal["raise", "drop"]
@@ -36,8 +36,8 @@ class Encoder:
         return {name: [position] for position, name in enumerate(self.columns)}
 
     @property
-    def every_level(self) -> EveryLevel | None:
-        """The design with a column for every level, so that none is special; None if no factor."""
+    def every_level(self) -> np.ndarray | None:
+        """`[1, X] @` this has a column for every level, so none is special; None if no factor."""
         return None
 
     def select(self, new: Any) -> pd.DataFrame:
@@ -153,8 +153,8 @@ class TermEncoder(Encoder):
         return positions
 
     @functools.cached_property
-    def every_level(self) -> EveryLevel | None:
-        """The design with a column for every level, so that none is special; None if no factor."""
+    def every_level(self) -> np.ndarray | None:
+        """`[1, X] @` this has a column for every level, so none is special; None if no factor."""
         if not any(coding.is_factor for coding in self.codings.values()):
             return None
         return every_level(self.model.terms, self.codings, self.blocks, self.model.intercept)
@@ -163,7 +163,12 @@ class TermEncoder(Encoder):
         """The design of selected columns. Under missing="drop", an incomplete row has NaN."""
         require_size(len(frame), len(self.names))
         for variable in self.model.variables.values():
-            variable.require_row_wise()
+            if not variable.row_wise:
+                raise ValueError(
+                    f"{variable.name} depends on the other rows of its table, so it has no value "
+                    "for new rows: make it a column of both tables, or use center(), scale() or "
+                    "lag()"
+                )
         values = self.model.read(frame)
         complete = self._complete(values, frame.index)
         design = self.design(values, complete, frame.index)

@@ -41,14 +41,6 @@ class Expression:
         """The expression in each row of a table."""
         return self._evaluate(frame)
 
-    def require_row_wise(self) -> None:
-        """Raise ValueError if a row's value depends on the rest of its table."""
-        if not self.row_wise:
-            raise ValueError(
-                f"{self.name} depends on the other rows of its table, so it has no value for new "
-                "rows: make it a column of both tables, or use center(), scale() or lag()"
-            )
-
     def _evaluate(self, frame: pd.DataFrame, learning: bool = False, **functions: Any) -> Values:
         run = _Run(len(frame), self.memory, learning)
         minds_gaps = _MINDS_GAPS.search(self.code) is not None

@@ -11,7 +11,6 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxridge.analysis.inputs.frames import require_size
 from jaxridge.analysis.inputs.variables import Coding
@@ -28,13 +27,6 @@ class Block(NamedTuple):
     parts: Parts
     start: int
     stop: int
-
-
-class EveryLevel(NamedTuple):
-    """`[1, X] @ matrix` has a column for every level and cell. `terms` names the term of each."""
-
-    matrix: np.ndarray
-    terms: pd.Index
 
 
 def lay_out(terms: Terms, codings: Codings, intercept: bool, rows: int) -> list[Block]:
@@ -72,8 +64,8 @@ def _cells(keys: tuple[Hashable, ...], codings: Codings) -> int:
     return math.prod(len(codings[key].full_names) for key in keys)
 
 
-def every_level(terms: Terms, codings: Codings, blocks: list[Block], intercept: bool) -> EveryLevel:
-    """Write each term's full columns in those of the design. It reads no data."""
+def every_level(terms: Terms, codings: Codings, blocks: list[Block], intercept: bool) -> np.ndarray:
+    """The matrix M for which `[1, X] @ M` has a column for every level and cell."""
 
     def numeric_part(keys: Parts | tuple[Hashable, ...]) -> frozenset[Hashable]:
         return frozenset(key for key in keys if codings[key].contrasts is None)
@@ -101,7 +93,7 @@ def every_level(terms: Terms, codings: Codings, blocks: list[Block], intercept: 
         for block in alike[numeric_part(keys)]:
             if all(key in keys for key, reduced in block.parts.items() if reduced):
                 panel[1 + block.start : 1 + block.stop] = _share(block, keys, codings, inverses)
-    return EveryLevel(matrix, pd.Index(list(terms), tupleize_cols=False).repeat(widths))
+    return matrix
 
 
 def _share(

@@ -66,11 +66,12 @@ class Variable(Protocol):
     def name(self) -> Hashable:
         """As the user would write it."""
 
+    @property
+    def row_wise(self) -> bool:
+        """False if a row's value depends on the rest of its table."""
+
     def read(self, frame: pd.DataFrame) -> Values:
         """The variable in each row of a table."""
-
-    def require_row_wise(self) -> None:
-        """Raise ValueError if a row's value depends on the rest of its table."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,11 @@ class Column:
     """A variable that is simply a column."""
 
     name: Hashable
+    row_wise = True
 
     def read(self, frame: pd.DataFrame) -> Values:
         """The column."""
         return Values.of(frame[self.name])
-
-    def require_row_wise(self) -> None:
-        """A column always is."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +92,7 @@ class Trials:
 
     name: Hashable
     parts: tuple[Variable, ...]
+    row_wise = True
 
     def read(self, frame: pd.DataFrame) -> Values:
         """The share, which is 0 where there are no trials."""
@@ -112,9 +112,6 @@ class Trials:
                 )
         totals = pd.Series(np.sum(numbers, axis=0), frame.index, name=self.name)
         return Values(self.name, totals, totals.isna().to_numpy(), inputs=parts)
-
-    def require_row_wise(self) -> None:
-        """A response is never read from new rows."""
 
 
 @dataclass(frozen=True)

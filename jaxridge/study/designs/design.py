@@ -167,7 +167,7 @@ class Design:
         both = {}
         for name, given in other.levels.items():
             old, new = ({label(x): x for x in side} for side in (self.levels[name], given))
-            both[name] = list((new if new.keys() >= old.keys() else old | new).values())
+            both[name] = list(union(old, new).values())
         named = {name: both.pop(name) for name in self.factors}
         replications = max(self.replications, other.replications)
         return Design(**both, factors=named, replications=replications)
@@ -178,6 +178,11 @@ class Design:
         if len(found) > 1:
             raise ValueError(f"{len(found)} cells match; also give {', '.join(varying(found))}")
         return found[0]
+
+
+def union(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
+    """The entries of both, in the new order if that has them all."""
+    return new if new.keys() >= old.keys() else old | new
 
 
 def matching(cells: Sequence[Cell], wanted: Mapping[str, Any]) -> list[Cell]:

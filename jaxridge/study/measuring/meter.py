@@ -104,10 +104,15 @@ def measure_fits(
         if name in ("cell", "distribution") or x.ndim == _SHARED_RANK.get(name)
     }
 
-    def apply(function: Any, reads: Mapping[str, None]) -> Array:
+    def apply(measure: Any, reads: Mapping[str, None]) -> Array:
+        def function(fields: Mapping[str, Any]) -> Array:
+            return measure({name: fields[name] for name in reads})
+
+        # With the status, there is something to map over whatever else a measure reads.
+        mapped = {"status", *reads}
         for axes in (of_estimator, of_replication):
-            function = jax.vmap(function, ({name: axes[name] for name in reads},))
-        values = function({name: (own | dict(data))[name] for name in reads})
+            function = jax.vmap(function, ({name: axes[name] for name in mapped},))
+        values = function({name: (own | dict(data))[name] for name in mapped})
         return jnp.where(estimated, values, jnp.nan).T
 
     counted = (jnp.arange(len(beta)) < wanted)[:, None]
@@ -119,12 +124,7 @@ def measure_fits(
         signal=jnp.full(estimated.shape[1], jnp.sum(jnp.where(counted, beta**2, 0))),
         bounded=jnp.sum(bounded, axis=0),
     )
-    # With the status, there is something to map over whatever else a measure reads.
-    return [apply(_ignoring_extras(f, r), {"status": None, **r}) for f, r in meters], totals
-
-
-def _ignoring_extras(function: Any, reads: Mapping[str, None]) -> Any:
-    return lambda fields: function({name: fields[name] for name in reads})
+    return [apply(*each) for each in meters], totals
 
 
 def _fields(fits: Fits, p: int) -> dict[str, Array]:

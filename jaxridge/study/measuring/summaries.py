@@ -102,56 +102,31 @@ class Summary(NamedTuple):
 
 
 class Mean:
-    """Means and their covariances, merged as Chan, Golub and LeVeque do."""
+    """Means and their covariances. If it `skips_nan`, each is over the values that are known."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.mean: Any = 0.0
-        self.products: Any = 0.0  # about the mean
-        self.size: Any = 0.0  # the sum of the absolute values
-        self.nonzero: Any = 0
-
-    @np.errstate(all="ignore")
-    def add(self, values: np.ndarray) -> None:
-        """Take in (E, replications) more values."""
-        count, mean = values.shape[1], values.mean(axis=1)
-        centred, step = values - mean[:, None], mean - self.mean
-        share = count / (self.count + count)
-        between = np.outer(step, step) * self.count * share if self.count else 0
-        self.products = self.products + _products(centred) + between
-        self.size = self.size + np.abs(values).sum(axis=1)
-        self.nonzero = self.nonzero + np.count_nonzero(values, axis=1)
-        self.mean, self.count = self.mean + step * share, self.count + count
-
-    def figure(self) -> Figure:
-        """The means so far."""
-        size, nonzero = self.size / self.count, self.nonzero / self.count
-        return figure_of_means(self.count, self.mean, self.products, size, nonzero)
-
-
-class MeanOfKnown:
-    """Means and their covariances, each over the replications in which it is not NaN."""
-
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, skips_nan: bool = False) -> None:
+        self.skips_nan, self.count = skips_nan, 0
         self.origin: Any = None  # near the means, so that the sums cancel few digits
         self.sums: Any = (0,) * 5
 
     @np.errstate(all="ignore")
     def add(self, values: np.ndarray) -> None:
         """Take in (E, replications) more values."""
-        known = (~np.isnan(values)).astype(float)
+        known = np.ones((1, values.shape[1]))  # one row for all the estimators, which is quicker
+        if self.skips_nan:
+            known, values = 1.0 * ~np.isnan(values), np.where(np.isnan(values), 0, values)
         if self.origin is None:
-            self.origin = np.nansum(values, axis=1) / np.maximum(known.sum(axis=1), 1)
-        centred = np.where(known, values - self.origin[:, None], 0)
-        sizes = np.nansum(np.abs(values), axis=1), np.sum(np.abs(values) > 0, axis=1)
-        new = _products(centred), centred @ known.T, _products(known), *sizes
+            self.origin = values.sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+        centred = values - self.origin[:, None] * (known if self.skips_nan else 1)
+        sizes = np.abs(values).sum(axis=1), np.count_nonzero(values, axis=1)
+        new = centred @ centred.T, centred @ known.T, known @ known.T, *sizes
         self.sums, self.count = tuple(map(np.add, self.sums, new)), self.count + values.shape[1]
 
     @np.errstate(all="ignore")
     def figure(self) -> Figure:
         """The means so far."""
         products, sums, pairs, size, nonzero = self.sums
+        sums, pairs = (np.broadcast_to(x, products.shape) for x in (sums, pairs))
         known = np.diagonal(pairs)
         mean = np.diagonal(sums) / known
         products = products - sums * mean - (sums * mean).T + pairs * np.outer(mean, mean)
@@ -194,15 +169,15 @@ class Median:
     def figure(self) -> Figure:
         """The medians so far. Their errors come from the ranks that bound a 95% interval."""
         count = np.maximum(self.known, 1)
-        middle, reach = (count - 1) / 2, np.minimum(0.98 * count**0.5, (count - 1) / 2)
-        places = np.column_stack([middle, middle - reach, middle + reach, count - 1])
+        middle, half_width = (count - 1) / 2, np.minimum(0.98 * count**0.5, (count - 1) / 2)
+        places = np.column_stack([middle, middle - half_width, middle + half_width, count - 1])
         below, above = map(self._ranked(), (np.floor(places), np.ceil(places)))
         median, low, high, last = (below + places % 1 * (above - below)).T
         spoilt = np.isnan(above[:, -1])  # NaN sorts last
         figure = Figure.missing(len(last))
         figure.count[:] = self.count
         figure.value[:] = np.where(spoilt, np.nan, median)
-        figure.mcse[:] = np.where(spoilt, np.nan, (high - low) / (4 * reach) * count**0.5)
+        figure.mcse[:] = np.where(spoilt, np.nan, (high - low) / (4 * half_width) * count**0.5)
         return figure
 
     def _ranked(self) -> Any:
@@ -230,15 +205,15 @@ class Median:
         self.waiting = []
 
 
-def tally_for(measure: Measure, skips_nan: bool = False) -> Mean | MeanOfKnown | Median:
+def tally_for(measure: Measure, skips_nan: bool = False) -> Mean | Median:
     """An empty tally of the kind that the measure needs.
 
     Labels and counts are now and then separated by chance, which must not make a whole cell NaN.
     """
-    return Median(skips_nan) if measure.median else MeanOfKnown() if skips_nan else Mean()
+    return Median(skips_nan) if measure.median else Mean(skips_nan)
 
 
-def figure_of(measure: Measure, tally: Mean | MeanOfKnown | Median) -> Figure:
+def figure_of(measure: Measure, tally: Mean | Median) -> Figure:
     """What the measure reports of its tally."""
     return tally.figure().root() if measure.root else tally.figure()
 
@@ -268,10 +243,6 @@ class Tallies:
             return Summary(figures, self._totals)
         values = {name: np.hstack([part[name] for part in kept]) for name in kept[0]}
         return Summary(figures, self._totals, values)
-
-
-def _products(centred: np.ndarray) -> np.ndarray:
-    return centred @ centred.T
 
 
 def _merged(*sides: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jaxridge.distributions.distribution import Distribution
 from jaxridge.distributions.supports import SUPPORTS
 from jaxridge.study.designs.cell import Cell, OwnPredictors, SavedFunction, label
-from jaxridge.study.designs.design import Design
+from jaxridge.study.designs.design import Design, union
 from jaxridge.study.measuring.measures import Measure
 from jaxridge.study.storage import files, format1, pieces
 from jaxridge.study.storage.pieces import Saved
@@ -35,10 +35,10 @@ class Manifest(NamedTuple):
             raise ValueError(f"it has format {self.format}, which load_study reads but cannot grow")
         if self.versions != asked.versions:
             raise ValueError(f"{asked.versions} need not reproduce the results of {self.versions}")
-        measures = _union(*({m.name: m for m in side.measures} for side in (self, asked)))
+        measures = union(*({m.name: m for m in side.measures} for side in (self, asked)))
         return asked._replace(
             design=self.design.widened(asked.design),
-            estimators=_union(self.estimators, asked.estimators),
+            estimators=union(self.estimators, asked.estimators),
             measures=tuple(measures.values()),
             keep=self.keep or asked.keep,
         )
@@ -136,10 +136,6 @@ class Folder:
     def add(self, cell: Cell, piece: Any, fingerprints: dict[str, Any]) -> None:
         """Save a piece of a cell."""
         self.pieces(cell).append(pieces.write(self.path / "cells", cell, piece, fingerprints))
-
-
-def _union(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    return new if new.keys() >= old.keys() else old | new
 
 
 def _measure(saved: dict[str, Any]) -> Measure:
