@@ -32,7 +32,7 @@ def fit_external(data: Observations, external: External, training: list[np.ndarr
         raise ValueError(f"`compare` takes the competitor {external.name!r} only for a normal y")
     if (data.counts % 1).any() or np.ptp(data.precisions) > 0:
         raise ValueError(f"the competitor {external.name!r} takes only whole frequency weights")
-    coef, trouble = np.empty((len(training), 1 + data.X.shape[1])), ""
+    coef, reason = np.empty((len(training), 1 + data.X.shape[1])), ""
     together = max(1, CELLS_AT_ONCE // int(data.counts.sum() * coef.shape[1]))
     for first in range(0, len(training), together):
         part = np.s_[first : first + together]
@@ -42,7 +42,7 @@ def fit_external(data: Observations, external: External, training: list[np.ndarr
         centred = [table - centre for table, centre in zip(tables, centres, strict=True)]
         coef[part], said = external.fit_each([(t[:, 1:], t[:, 0]) for t in centred], data.intercept)
         coef[part, 0] += centres[:, 0] - np.vecdot(centres[:, 1:], coef[part, 1:])
-        trouble = trouble or said
-    if trouble:
-        warnings.warn(f"a fit of {external.name!r} failed with {trouble}", stacklevel=_CALLER)
+        reason = reason or said
+    if reason:
+        warnings.warn(f"a fit of {external.name!r} failed with {reason}", stacklevel=_CALLER)
     return Outcome.of(coef)

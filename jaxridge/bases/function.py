@@ -21,7 +21,7 @@ from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.tracing import trace
 
 
-class _Found(NamedTuple):
+class _Returned(NamedTuple):
     coef: Array
     errors: Array | None  # a variance, or a covariance
     unweighted: Any = False  # whether the function could not honour the weights
@@ -58,7 +58,7 @@ class Function(Base):
         named = inspect.signature(self.function).parameters
         return tuple(name for name in ("weights", "offset", "precisions") if name in named)
 
-    def _on(self, rows: Rows) -> _Found:
+    def _on(self, rows: Rows) -> _Returned:
         X, y, counts = rows[:3]
         ones = rows.times(jnp.ones_like(y))
         given = rows._asdict() | {"weights": ones}
@@ -79,7 +79,7 @@ class Function(Base):
         differs = gap > jnp.finfo(y.dtype).eps ** 0.4 * jnp.linalg.norm(scaled[:, -1])
         return found._replace(unweighted=differs & jnp.any(ones != 1))
 
-    def _call(self, X: Array, y: Array, **more: Array) -> _Found:
+    def _call(self, X: Array, y: Array, **more: Array) -> _Returned:
         found, p = self.function(X, y, **more), X.shape[1]
         errors: Any
         coef, errors = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
@@ -92,13 +92,13 @@ class Function(Base):
                 f"a base function must return coef of shape {(p,)}{wanted} a covariance of shape "
                 f"{(p, p)}, not {jax.tree.map(jnp.shape, found)}"
             )
-        return _Found(*jax.tree.map(lambda x: jnp.asarray(x, y.dtype), (coef, errors)))
+        return _Returned(*jax.tree.map(lambda x: jnp.asarray(x, y.dtype), (coef, errors)))
 
 
 @pytree
 @dataclasses.dataclass(frozen=True)
 class _TracedFunction(Base):
-    function: Callable[[Rows], _Found]
+    function: Callable[[Rows], _Returned]
     is_linear: bool = dataclasses.field(metadata=STATIC)  # type: ignore[misc]
     arguments: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     takes_weights = False

@@ -19,7 +19,7 @@ from jaxridge.engine.lapack import calls_lapack, looped, unbatched
 from jaxridge.engine.pytrees import STATIC, pytree
 from jaxridge.engine.unstable import evaluate_jaxpr
 
-_EDITION = jax.make_user_context()  # JAX reuses a trace only while this has the same value
+_CODE_DIGEST = jax.make_user_context()  # JAX reuses a trace only while this has the same value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +48,9 @@ def trace(function: Callable[..., Any], *examples: Any) -> Traced:
     with jax.default_matmul_precision("highest"):
         closed, result = _jaxpr(function, examples)
         # JAX remembers a loop's body, or a jitted helper, as it was when it first met it.
-        edition = digest(function) if any(map(_holds_own_code, closed.eqns)) else None
-        with _EDITION(edition):
-            if edition:
+        code_digest = digest(function) if any(map(_holds_own_code, closed.eqns)) else None
+        with _CODE_DIGEST(code_digest):
+            if code_digest:
                 closed, result = _jaxpr(function, examples)
             jaxpr, tree, constants = closed.jaxpr, jax.tree.structure(result), list(closed.consts)
             steps = {equation.primitive.name for equation in equations_of(jaxpr)}

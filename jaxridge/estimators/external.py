@@ -18,7 +18,7 @@ class ExternalFits(NamedTuple):
     """A row for each data set, the intercept first. A fit that failed is a row of NaN."""
 
     coef: np.ndarray
-    trouble: str  # what the first failure said
+    reason: str  # what the first failure said
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,8 +72,8 @@ class External:
         if sent[0] and not same(ours, sent[0].coef[:1]) and same(ours, here(data[:1]).coef):
             sent = [None] * len(batches)
         fits = [fit or here(batch) for fit, batch in zip(sent, batches, strict=True)]
-        trouble = next((fit.trouble for fit in fits if fit.trouble), "")
-        return ExternalFits(np.concatenate([fit.coef for fit in fits]), trouble)
+        reason = next((fit.reason for fit in fits if fit.reason), "")
+        return ExternalFits(np.concatenate([fit.coef for fit in fits]), reason)
 
     def fingerprint(self, n: int, p: int, linear: bool = True) -> str:
         """A digest of the code and all that it refers to, and of its answers on a fixed probe.
@@ -116,13 +116,13 @@ def _fit_pickled(
 
 
 def _fit_batch(function: Any, data: Sequence[Data], intercept: bool, linear: bool) -> ExternalFits:
-    coef, trouble = np.full((len(data), data[0][0].shape[1] + 1), np.nan), ""
+    coef, reason = np.full((len(data), data[0][0].shape[1] + 1), np.nan), ""
     for row, (X, y) in enumerate(data):
         try:
             coef[row] = _fit(function, X, y, intercept, linear)
         except Exception as error:
-            trouble = trouble or f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
-    return ExternalFits(coef, trouble)
+            reason = reason or f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
+    return ExternalFits(coef, reason)
 
 
 def _fit(function: Any, X: np.ndarray, y: np.ndarray, intercept: bool, linear: bool) -> np.ndarray:

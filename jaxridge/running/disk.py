@@ -53,7 +53,7 @@ def name_of(function: Any, tree: Any, shapes: Any, device: Any, options: Any) ->
 
 def load(name: str, device: Any) -> Any:
     """The program, or None if it is absent or damaged. `save` then replaces it."""
-    _thread.borrowed = False
+    _thread.from_jax_cache = False
     if (cache := folder()) is None:
         return None
     try:
@@ -74,7 +74,7 @@ def save(name: str, program: Any) -> Any:
     # A program that calls back into Python cannot be stored, and a disk may be full.
     unsaved = OSError, ValueError, TypeError, NotImplementedError, pickle.PicklingError
     with contextlib.suppress(*unsaved, AttributeError, jax.errors.JaxRuntimeError):
-        if is_seen(name) and not _thread.borrowed and (cache := folder()) is not None:
+        if is_seen(name) and not _thread.from_jax_cache and (cache := folder()) is not None:
             packed = zlib.compress(pickle.dumps(executables[0](program)), 1)
             with tempfile.NamedTemporaryFile(dir=cache, suffix=".draft", delete=False) as draft:
                 draft.write(_checksum(name, packed) + packed)
@@ -84,10 +84,10 @@ def save(name: str, program: Any) -> Any:
 
 
 @jax.monitoring.register_event_listener
-def _note_borrowing(event: str, **_: Any) -> None:
+def _note_jax_cache_hit(event: str, **_: Any) -> None:
     """A program that came from JAX's own cache runs, but would be saved without its kernels."""
     if event == "/jax/compilation_cache/cache_hits":
-        _thread.borrowed = True
+        _thread.from_jax_cache = True
 
 
 def _checksum(name: str, packed: bytes) -> bytes:

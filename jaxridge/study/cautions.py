@@ -12,18 +12,18 @@ from jaxridge.study.presentation.markup import number, settings_text
 from jaxridge.study.results import Study
 
 
-def cautions(study: Study, troubles: Mapping[str, str]) -> Iterator[str]:
+def cautions(study: Study, reasons: Mapping[str, str]) -> Iterator[str]:
     """A sentence for each thing that could mislead."""
     mse = study.scores()
     for words in (Status.SEPARATED.message, Status.ALL_ZERO.message):
-        if names := [name for name, own in troubles.items() if own == words]:
+        if names := [name for name, own in reasons.items() if own == words]:
             most = mse.failures[:, [study.estimators.index(name) for name in names]].max()
             yield (
                 f"up to {most:,} fits in a cell failed for {listed(names, 6)}. `failures` counts "
                 f"them, and the figures are over the replications that have an estimate: {words}"
             )
-            troubles = {name: own for name, own in troubles.items() if own != words}
-    for name, words in troubles.items():
+            reasons = {name: own for name, own in reasons.items() if own != words}
+    for name, words in reasons.items():
         failures = mse.failures[:, study.estimators.index(name)].sum()
         yield f"{failures:,} fits of {name!r} failed, so its figures there are NaN: {words}"
     if mse.competing.any() and (idle := idle_factors(study.cells, mse.originals)):

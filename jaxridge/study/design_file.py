@@ -14,7 +14,7 @@ from jaxridge.estimators.paper import PAPER_ESTIMATORS
 from jaxridge.files.tables import read_table
 from jaxridge.study.designs.design import Design
 from jaxridge.study.designs.levels import blaming, one_of
-from jaxridge.study.entrants import entrants
+from jaxridge.study.entrants import resolve_entrants
 
 _KEYS = ("estimators", "measures", "keep", *(field.name for field in dataclasses.fields(Design)))
 _GROUPS = {"paper": PAPER_ESTIMATORS, "comparators": COMPARATORS, "families": FAMILIES}
@@ -66,7 +66,7 @@ def read_sweep(path: str | os.PathLike[str]) -> tuple[Design, tuple[Any, ...], d
         options: dict[str, Any] = {
             key: settings.pop(key) for key in ("measures", "keep") if key in settings
         }
-        found = entrants([e for name in named for e in entrants(estimators(name))])
+        found = resolve_entrants([e for name in named for e in resolve_entrants(estimators(name))])
         return Design(**settings), found, options
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from error

@@ -19,7 +19,7 @@ from jaxridge.study.yardsticks import YARDSTICKS, ZERO
 MAX_ESTIMATORS = 1000
 
 
-def entrants(estimators: Any) -> tuple[Any, ...]:
+def resolve_entrants(estimators: Any) -> tuple[Any, ...]:
     """The entrants of a sweep, from one or several names, objects or functions of a cell."""
     found = tuple(map(_entrant, [estimators] if is_single(estimators) else estimators))
     if not 1 <= len(found) <= MAX_ESTIMATORS:
@@ -28,19 +28,19 @@ def entrants(estimators: Any) -> tuple[Any, ...]:
     return found
 
 
-class Field:
+class Entrants:
     """The entrants of one sweep as they stand in each cell."""
 
     def __init__(self, estimators: Any, first: Cell) -> None:
-        self._entrants = entrants(estimators)
-        self._in = functools.cache(self._make)
+        self._entrants = resolve_entrants(estimators)
+        self._resolved = functools.cache(self._make)
         self._fingerprints: dict[Any, str] = {}
-        self.names = tuple(entrant.name for entrant in self._in(first))
+        self.names = tuple(entrant.name for entrant in self._resolved(first))
         require_distinct(self.names)
 
-    def lineup(self, cell: Cell) -> dict[str, Any]:
+    def in_cell(self, cell: Cell) -> dict[str, Any]:
         """The cell's entrants, by name."""
-        found = {entrant.name: entrant for entrant in self._in(cell)}
+        found = {entrant.name: entrant for entrant in self._resolved(cell)}
         if changed := [name for name in self.names if name not in found]:
             raise ValueError(
                 f"an estimator needs one name in every cell, but {changed[0]!r} changes"
@@ -56,7 +56,7 @@ class Field:
         return self._fingerprints[key]
 
     def _make(self, cell: Cell) -> list[Any]:
-        found = [e if hasattr(e, "name") else _tuned(e, cell) for e in self._entrants]
+        found = [e if hasattr(e, "name") else _for_cell(e, cell) for e in self._entrants]
         for entrant in found:
             if isinstance(entrant, Estimator) and cell.scaling == "unit":
                 entrant.refuse_rescaling("scaling='z', which leaves the columns as they are drawn")
@@ -93,7 +93,7 @@ def _fingerprint(entrant: Any, cell: Cell) -> str:
     return digest(jax.tree.flatten(plan_for(entrant, cell.n, cell.columns, options(cell))))
 
 
-def _tuned(function: Callable[[Cell], Any], cell: Cell) -> Any:
+def _for_cell(function: Callable[[Cell], Any], cell: Cell) -> Any:
     words = f"{label(function)!r}, taken for a function from a cell to an estimator,"
     with blaming(f"{words} as it is no Estimator(name, k=rule) or External(name, f),"):
         return _estimator(function(cell))

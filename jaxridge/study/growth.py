@@ -7,7 +7,7 @@ from typing import Any
 from jaxridge.engine.identity import is_seen
 from jaxridge.study.designs import own
 from jaxridge.study.designs.cell import Cell, SavedFunction, label
-from jaxridge.study.entrants import Field
+from jaxridge.study.entrants import Entrants
 from jaxridge.study.measuring import meter
 from jaxridge.study.measuring.measures import Measure
 from jaxridge.study.measuring.replication import kind_of
@@ -17,28 +17,28 @@ from jaxridge.study.storage.folder import Folder, Manifest
 
 
 class Growth:
-    """One sweep's dealings with its folder, which it changes only once all is found in order."""
+    """A sweep's use of its folder, which it changes only after every saved piece is checked."""
 
-    def __init__(self, folder: Folder, asked: Manifest, field: Field) -> None:
-        self.folder, self._asked, self._field = folder, asked, field
+    def __init__(self, folder: Folder, asked: Manifest, entrants: Entrants) -> None:
+        self.folder, self._asked, self._entrants = folder, asked, entrants
         self._sources = {m.source: m for m in asked.measures if m.source == m.name}
         self._data = functools.cache(own.fingerprint)
         self._measured: dict[Any, str] = {}
         self.whole = folder.manifest_with(asked)
         self.damaged = folder.pass_over_damage(self.whole.design.cells)
         self.unseen: set[str] = set()  # what may have changed, for all we can tell
-        doubtful = []
+        unverified = []
         for cell in self.whole.design.cells:
             for piece in folder.pieces(cell)[:]:
-                if doubts := self._doubts(cell, piece):
-                    self.unseen |= doubts
+                if names := self._unverifiable(cell, piece):
+                    self.unseen |= names
                     folder.pieces(cell).remove(piece)
-                    doubtful.append(piece.path)
+                    unverified.append(piece.path)
         for cell in asked.design.cells:
-            self._fingerprints(cell, field.names)
+            self._fingerprints(cell, entrants.names)
         folder.write_manifest(self.whole)
         folder.set_aside(self.damaged, ".damaged")
-        folder.set_aside(doubtful, ".replaced")
+        folder.set_aside(unverified, ".replaced")
 
     def cautions(self) -> Iterator[str]:
         """A sentence for each reason why saved work was done again."""
@@ -57,8 +57,8 @@ class Growth:
         One that will have to run again goes alone, so that no other's work is lost with its own.
         """
         saved, found = self.folder.pieces(cell), dict[tuple[int, str], list[str]]()
-        for name, digest in self._fingerprints(cell, self._field.names)["estimators"].items():
-            start = pieces.reach(pieces.chain(saved, name, set(self._sources), cell.replications))
+        for name, digest in self._fingerprints(cell, self._entrants.names)["estimators"].items():
+            start = pieces.covered(pieces.chain(saved, name, set(self._sources), cell.replications))
             if start < cell.replications:
                 found.setdefault((start, "" if is_seen(digest) else name), []).append(name)
         return [(start, names) for (start, _), names in found.items()]
@@ -71,13 +71,13 @@ class Growth:
         """What was asked for of a cell that is complete."""
         saved = [p for p in self.folder.pieces(cell) if self._sources.keys() <= p.measures.keys()]
         return pieces.summary(
-            saved, cell, self._field.names, self._asked.measures, self._asked.keep
+            saved, cell, self._entrants.names, self._asked.measures, self._asked.keep
         )
 
     def _fingerprints(self, cell: Cell, names: Sequence[str]) -> dict[str, Any]:
-        lineup = self._field.lineup(cell)
+        by_name = self._entrants.in_cell(cell)
         return {
-            "estimators": {name: self._field.fingerprint(lineup[name], cell) for name in names},
+            "estimators": {name: self._entrants.fingerprint(by_name[name], cell) for name in names},
             "measures": {name: self._measure(m, cell) for name, m in self._sources.items()},
             "data": self._data(cell),
         }
@@ -88,16 +88,16 @@ class Growth:
             self._measured[key] = meter.fingerprint(measure, cell)
         return self._measured[key]
 
-    def _doubts(self, cell: Cell, piece: pieces.Saved) -> set[str]:
+    def _unverifiable(self, cell: Cell, piece: pieces.Saved) -> set[str]:
         """What the piece rests on that could not be seen through. What has changed is refused."""
         density = getattr(cell.distribution, "log_density", None)
         if isinstance(density, SavedFunction) or isinstance(cell.link, SavedFunction):
             return set()  # a model of the user's that this sweep was not given
-        lineup, doubts = self._field.lineup(cell), set()
+        by_name, names = self._entrants.in_cell(cell), set()
         parts = [
-            ("a rule", name, then, self._field.fingerprint(lineup[name], cell))
+            ("a rule", name, then, self._entrants.fingerprint(by_name[name], cell))
             for name, then in piece.estimators.items()
-            if name in lineup
+            if name in by_name
         ] + [
             ("a measure", name, then, self._measure(self._sources[name], cell))
             for name, then in piece.measures.items()
@@ -111,10 +111,10 @@ class Growth:
             parts.append((kind, str(label(function)), piece.data, self._data(cell)))
         for kind, name, then, now in parts:
             if not is_seen(then):
-                doubts.add(name)
+                names.add(name)
             elif then != now:
                 raise ValueError(
                     f"{self.folder.path} holds results of {kind} that has since changed ({name}); "
                     "give it another name, or choose another folder"
                 )
-        return doubts
+        return names

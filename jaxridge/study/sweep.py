@@ -17,12 +17,12 @@ from jaxridge.study.designs.cell import Cell
 from jaxridge.study.designs.design import Design
 from jaxridge.study.designs.own import check_randomness
 from jaxridge.study.designs.streams import fixed_settings
-from jaxridge.study.entrants import Field, is_yardstick, refusal
+from jaxridge.study.entrants import Entrants, is_yardstick, refusal
 from jaxridge.study.growth import Growth
 from jaxridge.study.launches import Need, Result, run_here
 from jaxridge.study.measuring.measures import Measure, chosen_measures
 from jaxridge.study.measuring.replication import kind_of
-from jaxridge.study.measuring.summaries import Summary, Tallies
+from jaxridge.study.measuring.summaries import CellAccumulator, Summary
 from jaxridge.study.results import Study
 from jaxridge.study.storage import files, format1, pieces
 from jaxridge.study.storage.folder import Folder, Manifest
@@ -59,34 +59,34 @@ def sweep(
         raise ValueError(f"keep must be true or false, not {keep!r}")
     measures = chosen_measures(measures, design.levels)
     with fixed_settings(), contextlib.ExitStack() as stack:
-        field = Field(estimators, design.cells[0])
+        entrants = Entrants(estimators, design.cells[0])
         check_randomness(design.cells)
-        task_for = _tasks(field, measures)
-        needs = [Need(cell, task_for(cell, field.names)) for cell in design.cells]
+        task_for = _tasks(entrants, measures)
+        needs = [Need(cell, task_for(cell, entrants.names)) for cell in design.cells]
         growth = None
         if out is not None:
             if keep:
                 require("pyarrow", "files")
-            about = {name: e.about for name, e in field.lineup(design.cells[0]).items()}
+            about = {name: e.about for name, e in entrants.in_cell(design.cells[0]).items()}
             Path(out).mkdir(parents=True, exist_ok=True)
             stack.enter_context(files.locked(Path(out)))
             asked = Manifest(design, about, measures, keep, files.versions())
-            growth = Growth(Folder(out), asked, field)
+            growth = Growth(Folder(out), asked, entrants)
             needs = [
                 Need(cell, task_for(cell, names), start)
                 for cell in design.cells
                 for start, names in growth.missing(cell)
             ]
-        troubles: dict[str, str] = {}
-        results = stack.enter_context(contextlib.closing(_results(needs, client, troubles)))
+        reasons: dict[str, str] = {}
+        results = stack.enter_context(contextlib.closing(_results(needs, client, reasons)))
         cells = (
             _saved(results, needs, design, growth) if growth else _summed(results, measures, keep)
         )
         done = dict(_shown(cells, len(design.cells), progress))
         if growth and growth.whole.keep:
             _write_records(growth.folder, growth.whole)
-    study = Study(design, field.names, measures, done)
-    for words in [*(growth.cautions() if growth else ()), *cautions(study, troubles)]:
+    study = Study(design, entrants.names, measures, done)
+    for words in [*(growth.cautions() if growth else ()), *cautions(study, reasons)]:
         warnings.warn(words, stacklevel=2)
     return study
 
@@ -110,26 +110,28 @@ def load_study(path: str | os.PathLike[str]) -> Study:
     return Study(design, names, manifest.measures, done)
 
 
-def _tasks(field: Field, measures: Sequence[Measure]) -> Callable[[Cell, Sequence[str]], Task]:
+def _tasks(
+    entrants: Entrants, measures: Sequence[Measure]
+) -> Callable[[Cell, Sequence[str]], Task]:
     """A function from a cell and some entrants to their task, which like cells share."""
     made: dict[Any, Task] = {}
 
     def task_for(cell: Cell, names: Sequence[str]) -> Task:
-        lineup = field.lineup(cell)
-        entrants = tuple(lineup[name] for name in names)
-        key = kind_of(cell), *map(id, entrants)
+        by_name = entrants.in_cell(cell)
+        chosen = tuple(by_name[name] for name in names)
+        key = kind_of(cell), *map(id, chosen)
         if key not in made:
-            everyone = [e for e in lineup.values() if not is_yardstick(e.name)] or lineup.values()
-            if all(reasons := [refusal(entrant, cell) for entrant in everyone]):
-                raise ValueError(reasons[0])
-            made[key] = Task(entrants, measures, cell)
+            everyone = [e for e in by_name.values() if not is_yardstick(e.name)] or by_name.values()
+            if all(refusals := [refusal(entrant, cell) for entrant in everyone]):
+                raise ValueError(refusals[0])
+            made[key] = Task(chosen, measures, cell)
         return made[key]
 
     return task_for
 
 
-def _results(needs: Sequence[Need], client: Any, troubles: dict[str, str]) -> Any:
-    """Each result in turn. The first reason for each entrant's failures goes into `troubles`."""
+def _results(needs: Sequence[Need], client: Any, reasons: dict[str, str]) -> Any:
+    """Each result in turn. The first reason for each entrant's failures goes into `reasons`."""
     run: Callable[[Sequence[Need]], Any] = run_here
     if client is not None:
         from jaxridge.study.cluster import run_on_cluster
@@ -138,7 +140,7 @@ def _results(needs: Sequence[Need], client: Any, troubles: dict[str, str]) -> An
     with contextlib.closing(run(needs)) as launched:
         for results in launched:
             for result in results:
-                troubles.update(result.troubles | troubles)
+                reasons.update(result.troubles | reasons)
                 yield result
 
 
@@ -146,9 +148,11 @@ def _summed(
     results: Iterable[Result], measures: Sequence[Measure], keep: bool
 ) -> Iterator[tuple[Cell, Summary]]:
     """Each cell once it is complete."""
-    unfinished: dict[Cell, Tallies] = {}
+    unfinished: dict[Cell, CellAccumulator] = {}
     for cell, piece, _ in results:
-        unfinished.setdefault(cell, Tallies(measures, keep, not cell.response.is_linear)).add(piece)
+        unfinished.setdefault(
+            cell, CellAccumulator(measures, keep, not cell.response.is_linear)
+        ).add(piece)
         if piece.stop == cell.replications:
             yield cell, unfinished.pop(cell).summary()
 

@@ -103,7 +103,7 @@ def fit_on_host(
     """Fit these rows of Y with the entrants that need no program. Also say why any failed."""
     X, Y, first = np.asarray(X), np.asarray(Y), cell.columns - cell.p
     coef = np.full((len(Y), len(task.on_host), cell.columns), np.nan)
-    troubles = dict(task.refusals)
+    reasons = dict(task.refusals)
     for column, entrant in enumerate(task.on_host):
         if entrant is ZERO:
             coef[:, column] = 0
@@ -112,10 +112,10 @@ def fit_on_host(
         elif isinstance(entrant, External):
             shared = X[..., first:]
             data = [(shared if X.ndim == 2 else shared[row], Y[row]) for row in rows]
-            found, trouble = entrant.fit_each(data, bool(first), cell.response.is_linear)
+            found, reason = entrant.fit_each(data, bool(first), cell.response.is_linear)
             coef[rows, column] = found[:, 1 - first :]
-            troubles |= {entrant.name: trouble} if trouble else {}
-    return Fits(Outcome.of(coef), np.full(len(task.on_host), -1)), troubles
+            reasons |= {entrant.name: reason} if reason else {}
+    return Fits(Outcome.of(coef), np.full(len(task.on_host), -1)), reasons
 
 
 def _usual_rules(ruled: list[Estimator]) -> dict[Estimator, Estimator]:

@@ -35,7 +35,7 @@ import jax, jax.numpy as jnp, numpy as np
 from jaxridge import Design, Estimator, External, LeastSquares, Loss, Measure
 from jaxridge.study.designs import own
 from jaxridge.study.designs.streams import fixed_settings
-from jaxridge.study.entrants import Field
+from jaxridge.study.entrants import Entrants
 from jaxridge.study.measuring import meter
 import helpers
 
@@ -81,8 +81,8 @@ def digests():
         for more in (dict(), dict(generator=generator), dict(errors=errors))
     )
     with fixed_settings():
-        field = Field(ENTRANTS, cell)
-        found = dict((e.name, field.fingerprint(e, cell)) for e in ENTRANTS)
+        entrants = Entrants(ENTRANTS, cell)
+        found = dict((e.name, entrants.fingerprint(e, cell)) for e in ENTRANTS)
         found["measure"] = meter.fingerprint(Measure("m", lambda r: number() * r.k), cell)
         return found | dict(generator=own.fingerprint(drawn), errors=own.fingerprint(noisy))
 """

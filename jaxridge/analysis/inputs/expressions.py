@@ -15,7 +15,7 @@ from jaxridge.analysis.inputs.functions import DECLARING, FUNCTIONS, LEARNING, D
 from jaxridge.analysis.inputs.variables import Values
 from jaxridge.spelling import suggestion
 
-_MINDS_GAPS = re.compile(r"\b(lag|shift|fillna|isna|isnan|isnull|notna|notnull|nan_to_num)\(")
+_HANDLES_MISSING = re.compile(r"\b(lag|shift|fillna|isna|isnan|isnull|notna|notnull|nan_to_num)\(")
 _PROBE_ROWS = 500
 
 
@@ -42,15 +42,17 @@ class Expression:
         return self._evaluate(frame)
 
     def _evaluate(self, frame: pd.DataFrame, learning: bool = False, **functions: Any) -> Values:
-        run = _Run(len(frame), self.memory, learning)
-        minds_gaps = _MINDS_GAPS.search(self.code) is not None
+        run = _Evaluation(len(frame), self.memory, learning)
+        handles_missing = _HANDLES_MISSING.search(self.code) is not None
         scope = {**FUNCTIONS, **functions, "_run": run}
         inputs = tuple(Values.of(frame[name]) for name in self.aliases.values())
         for alias, source in zip(self.aliases, inputs, strict=True):
             column = source.data
-            scope[alias] = _as_kind(column, self.kinds[alias], minds_gaps).reset_index(drop=True)
+            scope[alias] = _as_kind(column, self.kinds[alias], handles_missing).reset_index(
+                drop=True
+            )
             scope[f"{alias}stored"] = column.reset_index(drop=True)
-            if not minds_gaps:
+            if not handles_missing:
                 run.gaps |= source.gaps
         try:
             tree = _Rewriter(self.aliases).visit(ast.parse(self.code, mode="eval"))
@@ -112,11 +114,11 @@ def _kind(column: pd.Series) -> Any:
     return str
 
 
-def _as_kind(column: pd.Series, kind: Any, minds_gaps: bool) -> pd.Series:
+def _as_kind(column: pd.Series, kind: Any, handles_missing: bool) -> pd.Series:
     """One dtype for each kind, however a table stores it. Floats keep x**5 from overflowing."""
     if kind is float or kind is bool:
         values = pd.Series(columns.numbers(column))
-        return values.ne(0) if kind is bool and not minds_gaps else values
+        return values.ne(0) if kind is bool and not handles_missing else values
     if kind is str:
         return column.astype(object).where(column.notna(), np.nan)
     if not isinstance(kind, pd.CategoricalDtype):
@@ -128,7 +130,7 @@ def _as_kind(column: pd.Series, kind: Any, minds_gaps: bool) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, levels, ordered=kind.ordered))
 
 
-class _Run:
+class _Evaluation:
     """One evaluation. `_Rewriter` routes the code through these methods."""
 
     def __init__(self, rows: int, memory: dict[int, Any], learning: bool):
@@ -164,7 +166,7 @@ class _Run:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Routes an expression's steps through `_Run`, numbering each one's place."""
+    """Routes an expression's steps through `_Evaluation`, numbering each one's place."""
 
     def __init__(self, aliases: dict[str, Hashable]):
         self.aliases, self.places = aliases, 0

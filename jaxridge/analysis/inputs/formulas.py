@@ -52,21 +52,21 @@ def _candidates(token: re.Match[str]) -> list[str]:
     return [".".join(words[:n]) for n in range(len(words) - bool(token["call"]), 0, -1)]
 
 
-class _Masks:
+class _Aliases:
     """Plain aliases for columns and quoted text, so that Python can parse any name."""
 
     def __init__(self, frame: pd.DataFrame):
         self.frame = frame
         self.named = {str(name): name for name in frame.columns}
-        self.aliases: dict[str, str] = {}  # by how it is shown
+        self.by_text: dict[str, str] = {}  # by how it is shown
         self.shown: dict[str, str] = {}
         self.columns: dict[str, Hashable] = {}
 
-    def hide(self, formula: str) -> str:
-        return _TOKEN.sub(self._hide, formula).replace("^", "**")
+    def substitute(self, formula: str) -> str:
+        return _TOKEN.sub(self._substitute, formula).replace("^", "**")
 
     def alias(self, shown: str, column: str | None = None) -> str:
-        alias = self.aliases.setdefault(shown, f"_{len(self.aliases)}_")
+        alias = self.by_text.setdefault(shown, f"_{len(self.by_text)}_")
         self.shown[alias] = shown
         if column is not None:
             self.columns[alias] = self.named[column]
@@ -89,7 +89,7 @@ class _Masks:
         runnable = _ALIAS.sub(lambda a: a[0] if a[0] in used else self.show(a[0]), code)
         return Expression(self.show(code), runnable, used).learn(self.frame)
 
-    def _hide(self, token: re.Match[str]) -> str:
+    def _substitute(self, token: re.Match[str]) -> str:
         if token["text"]:
             return self.alias(repr(ast.literal_eval(token["text"])))
         name = next((name for name in _candidates(token) if name in self.named), None)
@@ -106,61 +106,63 @@ def parse(
     formula: str, frame: pd.DataFrame, reserved: Iterable[Hashable], intercept: bool
 ) -> tuple[Variable, Model]:
     """The response and the model, learned on a table. A dot leaves out `reserved` columns."""
-    masks = _Masks(frame)
-    text = " ".join(masks.hide(formula).split())
+    aliases = _Aliases(frame)
+    text = " ".join(aliases.substitute(formula).split())
     for pattern, advice in _SPELLINGS.items():
         if found := re.search(pattern, text):
             raise ValueError(f"a formula here has no {found[0].split()[-1].rstrip('(')}: {advice}")
     left, _, right = (side.strip() for side in text.partition("~"))
     if not (left and right):
         raise ValueError(f"a formula reads 'response ~ terms', which {formula!r} does not")
-    if re.fullmatch(r"[^\W\d][\w.]*", left) and left not in masks.columns:
+    if re.fullmatch(r"[^\W\d][\w.]*", left) and left not in aliases.columns:
         require_columns(frame, [left])
-    taken = {*reserved, *masks.columns_in(left).values()}
-    others = [masks.column_alias(str(name)) for name in frame.columns if name not in taken]
+    taken = {*reserved, *aliases.columns_in(left).values()}
+    others = [aliases.column_alias(str(name)) for name in frame.columns if name not in taken]
     try:
         left = ast.unparse(ast.parse(left.replace("{", "(").replace("}", ")"), mode="eval"))
-        products = _expand(right, others, masks)
+        products = _expand(right, others, aliases)
     except (FormulaicError, SyntaxError, RecursionError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else str(error).splitlines()[0]
-        raise ValueError(f"in the formula {formula!r}: {masks.show(cause)}") from error
+        raise ValueError(f"in the formula {formula!r}: {aliases.show(cause)}") from error
     if (left,) in products:
-        raise ValueError(f"{masks.show(left)} is on both sides of the formula")
-    return _response(left, masks), _model(products, intercept, masks)
+        raise ValueError(f"{aliases.show(left)} is on both sides of the formula")
+    return _response(left, aliases), _model(products, intercept, aliases)
 
 
-def _response(code: str, masks: _Masks) -> Variable:
+def _response(code: str, aliases: _Aliases) -> Variable:
     call = ast.parse(code, mode="eval").body
     if not (isinstance(call, ast.Call) and getattr(call.func, "id", "") == "cbind"):
-        return masks.variable(code)
+        return aliases.variable(code)
     parts = [*call.args, *(keyword.value for keyword in call.keywords)]
     if len(parts) != 2:
         raise ValueError("cbind takes successes and failures; fit other responses singly")
-    return Trials(masks.show(code), tuple(masks.variable(ast.unparse(x)) for x in parts))
+    return Trials(aliases.show(code), tuple(aliases.variable(ast.unparse(x)) for x in parts))
 
 
-def _model(products: list[tuple[str, ...]], intercept: bool, masks: _Masks) -> Model:
+def _model(products: list[tuple[str, ...]], intercept: bool, aliases: _Aliases) -> Model:
     intercept = intercept and ("1",) in products
     products = [codes for codes in products if codes != ("1",)]
     keys = dict.fromkeys(code for codes in products for code in codes)
-    variables: dict[Hashable, Variable] = {code: masks.variable(code) for code in keys}
+    variables: dict[Hashable, Variable] = {code: aliases.variable(code) for code in keys}
     offsets = tuple(code for code in keys if _is_offset(code))
     terms: dict[Hashable, tuple[Hashable, ...]] = {
         ":".join(str(variables[code].name) for code in codes): codes
         for codes in products
         if codes[0] not in offsets
     }
-    used = dict.fromkeys(name for code in keys for name in masks.columns_in(code).values())
-    in_terms = {name for code in keys.keys() - offsets for name in masks.columns_in(code).values()}
+    used = dict.fromkeys(name for code in keys for name in aliases.columns_in(code).values())
+    in_terms = {
+        name for code in keys.keys() - offsets for name in aliases.columns_in(code).values()
+    }
     only_offsets = tuple(name for name in used if name not in in_terms)
     return Model(pd.Index(used), variables, terms, intercept, offsets, True, only_offsets)
 
 
-def _expand(right: str, others: list[str], masks: _Masks) -> list[tuple[str, ...]]:
+def _expand(right: str, others: list[str], aliases: _Aliases) -> list[tuple[str, ...]]:
     """The right side's terms, each as the codes of its variables."""
     context = {"__formulaic_variables_available__": others}
     tree = DefaultFormulaParser().get_ast(right, context=dict(context))
-    if _count_terms(tree, len(others), masks) > MAX_TERMS:
+    if _count_terms(tree, len(others), aliases) > MAX_TERMS:
         raise ValueError(f"the formula expands to over the limit of {MAX_TERMS:,} terms")
     parsed = Formula.from_spec(right, context=context)
     if not isinstance(parsed, SimpleFormula):
@@ -174,16 +176,18 @@ def _expand(right: str, others: list[str], masks: _Masks) -> list[tuple[str, ...
     return products
 
 
-def _count_terms(node: Any, dot: int, masks: _Masks) -> float:
+def _count_terms(node: Any, dot: int, aliases: _Aliases) -> float:
     """At least as many terms as expanding a tree makes. A name that is no column is refused."""
     count = 0.0
     while hasattr(node, "args") and node.operator.symbol in "+-" and len(node.args) == 2:
-        count += _count_terms(node.args[1], dot, masks)  # a long sum must not recurse
+        count += _count_terms(node.args[1], dot, aliases)  # a long sum must not recurse
         node = node.args[0]
     if not hasattr(node, "args"):
-        if node.kind.name == "NAME" and node.token not in masks.columns:
-            require_columns(masks.frame, [masks.show(node.token).strip("'")])
-            raise ValueError(f"write `{masks.show(node.token)[1:-1]}`, in backticks, for a column")
+        if node.kind.name == "NAME" and node.token not in aliases.columns:
+            require_columns(aliases.frame, [aliases.show(node.token).strip("'")])
+            raise ValueError(
+                f"write `{aliases.show(node.token)[1:-1]}`, in backticks, for a column"
+            )
         if node.kind.name == "VALUE" and node.token != "1":
             raise ValueError(f"arithmetic goes inside I(), as in I({node.token} * x)")
         return count + 1
@@ -191,9 +195,9 @@ def _count_terms(node: Any, dot: int, masks: _Masks) -> float:
         power = getattr(node.args[1], "token", "")
         if not (power.isdigit() and int(power)):
             raise ValueError("a power of a column goes inside I(), as in I(x**0.5)")
-        base = min(max(_count_terms(node.args[0], dot, masks), 2), MAX_TERMS)
+        base = min(max(_count_terms(node.args[0], dot, aliases), 2), MAX_TERMS)
         return count + base ** min(int(power), 20)
-    sizes = [_count_terms(argument, dot, masks) for argument in node.args] or [dot]
+    sizes = [_count_terms(argument, dot, aliases) for argument in node.args] or [dot]
     return count + (sum(sizes) + sizes[0] * sizes[1] if len(sizes) == 2 else sizes[0])
 
 

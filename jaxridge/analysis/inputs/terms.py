@@ -92,11 +92,13 @@ def every_level(terms: Terms, codings: Codings, blocks: list[Block], intercept: 
             continue
         for block in alike[numeric_part(keys)]:
             if all(key in keys for key, reduced in block.parts.items() if reduced):
-                panel[1 + block.start : 1 + block.stop] = _share(block, keys, codings, inverses)
+                panel[1 + block.start : 1 + block.stop] = _block_coefficients(
+                    block, keys, codings, inverses
+                )
     return matrix
 
 
-def _share(
+def _block_coefficients(
     block: Block, keys: tuple[Hashable, ...], codings: Codings, inverses: dict[Hashable, np.ndarray]
 ) -> np.ndarray:
     """What a block's columns give to a term's full ones: a product over the variables of both.

@@ -41,7 +41,7 @@ class Draws(NamedTuple):
 class _Settings(NamedTuple):
     """The numbers of a cell's model, as arguments, so that one program serves every cell."""
 
-    stretch: float  # of β
+    beta_scale: float
     intercept: float
     sigma: float
     shift: float = 0.0
@@ -77,20 +77,22 @@ def draw(cell: Cell, span: Span) -> Draws:
         return Draws(X, y, beta, _gram(X))
     X, directions, *_ = predictors(_model(cell), span)
     if isinstance(cell.beta, str):
-        beta, stretch = directions[cell.beta], 1.0 if cell.length is None else cell.length
+        beta, beta_scale = directions[cell.beta], 1.0 if cell.length is None else cell.length
     else:
         beta = np.array(cell.beta)
-        stretch = 1.0 if cell.length is None else cell.length / (math.hypot(*cell.beta) or 1.0)
+        beta_scale = 1.0 if cell.length is None else cell.length / (math.hypot(*cell.beta) or 1.0)
     outlier = _outliers(cell, span)
     seen = _moved(X, outlier, cell.distance) if cell.contamination == "leverage" else X
     if not cell.response.is_linear:
-        y, beta = draw_responses(cell, Stream.ERRORS, span, X, stretch * np.asarray(beta), outlier)
+        y, beta = draw_responses(
+            cell, Stream.ERRORS, span, X, beta_scale * np.asarray(beta), outlier
+        )
         return Draws(seen, y, beta, _gram(np.asarray(seen)))
     errors = _errors(cell, Stream.ERRORS, span, X)
-    harm = (
+    contamination = (
         {"inflation": cell.inflation} if cell.contamination == "inflated" else {"shift": cell.shift}
     )
-    settings = _Settings(stretch, cell.intercept or 0.0, cell.sigma, **harm)
+    settings = _Settings(beta_scale, cell.intercept or 0.0, cell.sigma, **contamination)
     return Draws(seen, *_responses(seen, beta, errors, outlier, np.array(settings)))
 
 
@@ -211,7 +213,7 @@ def _responses(
     X: Array, beta: Array, errors: Array, outlier: Array, numbers: Array
 ) -> tuple[Array, Array, Array]:
     settings = _Settings(*numbers)
-    beta = settings.stretch * beta
+    beta = settings.beta_scale * beta
     y = _response(settings.intercept + jnp.matvec(X, beta), errors, outlier, settings)
     return y, jnp.broadcast_to(beta, (len(y), X.shape[-1])), _gram(X)
 

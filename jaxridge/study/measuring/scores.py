@@ -67,7 +67,7 @@ class Scores:
         return self.measure.best == "low" and positive
 
     @property
-    def badness(self) -> np.ndarray:
+    def as_losses(self) -> np.ndarray:
         """The figures, turned so that less is better."""
         if isinstance(self.measure.best, int | float):
             return np.abs(self.value - self.measure.best)
@@ -106,15 +106,15 @@ class Scores:
     @functools.cached_property
     def standings(self) -> Standings:
         """The winner of each cell, and those within Monte Carlo error of it."""
-        badness = self.badness
-        takes_part = self.competing & np.isfinite(badness) & (self.measure.best is not None)
-        lowest = np.where(takes_part, badness, np.inf).min(axis=1, keepdims=True)
-        best = takes_part & (badness <= lowest + ROUNDING * np.abs(self.value))
+        as_losses = self.as_losses
+        takes_part = self.competing & np.isfinite(as_losses) & (self.measure.best is not None)
+        lowest = np.where(takes_part, as_losses, np.inf).min(axis=1, keepdims=True)
+        best = takes_part & (as_losses <= lowest + ROUNDING * np.abs(self.value))
         winner = best.argmax(axis=1)
         paired = self.differences(winner)
         apart = paired.distinguishable
         if isinstance(self.measure.best, int | float):  # the two may lie on either side of it
-            apart = badness - lowest > CRITICAL_VALUE * paired.mcse
+            apart = as_losses - lowest > CRITICAL_VALUE * paired.mcse
         # An unreliable mean's error grows with it, and would let it tie however large it is.
         far = np.abs(paired.difference) > np.abs(self.value - paired.difference)
         tied = takes_part & ~best & ~apart & (self.stacked("reliable") | ~far)
@@ -126,8 +126,8 @@ class Scores:
         contest, name = self.standings, self.measure.name
         rows = self.distinct & np.isfinite(self.value[:, self.competing]).any(axis=1)
         rows = rows if rows.any() else self.distinct
-        value, badness = self.value[rows], pd.DataFrame(self.badness[rows])
-        ranks = badness.loc[:, self.competing].rank(axis=1, na_option="bottom")
+        value, as_losses = self.value[rows], pd.DataFrame(self.as_losses[rows])
+        ranks = as_losses.loc[:, self.competing].rank(axis=1, na_option="bottom")
         if self.is_loss:
             ratios = value / value[np.arange(len(value)), contest.winner[rows], None]
             overall = {f"relative_{name}": geometric_mean(ratios), "worst_ratio": ratios.max(0)}
@@ -135,7 +135,7 @@ class Scores:
             overall = {name: value.mean(axis=0), "lowest": value.min(0), "highest": value.max(0)}
         columns = {
             **overall,
-            "mean_rank": ranks.mean().reindex(badness.columns).to_numpy(),
+            "mean_rank": ranks.mean().reindex(as_losses.columns).to_numpy(),
             "wins": contest.best[rows].sum(axis=0),
             "ties": contest.tied[rows].sum(axis=0),
             "unreliable": (~self.stacked("reliable")[rows]).sum(axis=0),

@@ -205,31 +205,31 @@ class Median:
         self.waiting = []
 
 
-def tally_for(measure: Measure, skips_nan: bool = False) -> Mean | Median:
-    """An empty tally of the kind that the measure needs.
+def accumulator_for(measure: Measure, skips_nan: bool = False) -> Mean | Median:
+    """An empty accumulator of the kind that the measure needs.
 
     Labels and counts are now and then separated by chance, which must not make a whole cell NaN.
     """
     return Median(skips_nan) if measure.median else Mean(skips_nan)
 
 
-def figure_of(measure: Measure, tally: Mean | Median) -> Figure:
-    """What the measure reports of its tally."""
-    return tally.figure().root() if measure.root else tally.figure()
+def figure_of(measure: Measure, accumulator: Mean | Median) -> Figure:
+    """What the measure reports of its accumulator."""
+    return accumulator.figure().root() if measure.root else accumulator.figure()
 
 
-class Tallies:
+class CellAccumulator:
     """Sums up a cell from its pieces, which come in order and all have the same estimators."""
 
     def __init__(self, measures: Sequence[Measure], keep: bool, skips_nan: bool = False) -> None:
-        self._tallies = {measure: tally_for(measure, skips_nan) for measure in measures}
+        self._accumulators = {measure: accumulator_for(measure, skips_nan) for measure in measures}
         self._kept: list[Mapping[str, np.ndarray]] | None = [] if keep else None
         self._totals: Any = Totals(0, 0, 0, 0)
 
     def add(self, piece: Piece) -> None:
         """Take in the next piece."""
-        for measure, tally in self._tallies.items():
-            tally.add(piece.values[measure.source])
+        for measure, accumulator in self._accumulators.items():
+            accumulator.add(piece.values[measure.source])
         self._totals = Totals(*map(np.add, self._totals, piece.totals))
         if self._kept is not None:
             self._kept.append(piece.values)
@@ -237,7 +237,8 @@ class Tallies:
     def summary(self) -> Summary:
         """The cell so far."""
         figures = {
-            measure.name: figure_of(measure, tally) for measure, tally in self._tallies.items()
+            measure.name: figure_of(measure, accumulator)
+            for measure, accumulator in self._accumulators.items()
         }
         if not (kept := self._kept):
             return Summary(figures, self._totals)

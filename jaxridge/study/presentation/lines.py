@@ -80,13 +80,13 @@ def _draw(
     average = geometric_mean if scores.is_loss else lambda values: values.mean(axis=0)
     means = np.array([average(scores.value[point]) for point in points])
     averaged = any(len(point) > 1 for point in points)
-    reach = CRITICAL_VALUE * scores.stacked("mcse")[[point[0] for point in points]]
+    margin = CRITICAL_VALUE * scores.stacked("mcse")[[point[0] for point in points]]
     lines = []
     for column, values in enumerate(means.T):
         look = {"marker": _MARKERS[column % len(_MARKERS)], "markersize": 4, **line_style(column)}
         lines += ax.plot(values, **(look if column in shown else _MUTED))
         if column in shown and not averaged and len(shown) <= 10:
-            low, high = values - reach[:, column], values + reach[:, column]
+            low, high = values - margin[:, column], values + margin[:, column]
             low = np.maximum(low, values / 10) if scores.is_loss else low
             ax.vlines(range(len(values)), low, high, color=look["color"], linewidth=0.8)
     if isinstance(scores.measure.best, int | float):

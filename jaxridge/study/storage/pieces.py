@@ -17,7 +17,14 @@ import numpy as np
 from jaxridge.engine.identity import sha256
 from jaxridge.study.designs.cell import Cell, label
 from jaxridge.study.measuring.measures import Measure
-from jaxridge.study.measuring.summaries import Figure, Piece, Summary, Totals, figure_of, tally_for
+from jaxridge.study.measuring.summaries import (
+    Figure,
+    Piece,
+    Summary,
+    Totals,
+    accumulator_for,
+    figure_of,
+)
 from jaxridge.study.storage.files import device_name, reading, replacing
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Cell)}
@@ -75,18 +82,18 @@ def inspect(path: Path, thoroughly: bool) -> Saved:
 
 def chain(pieces: Iterable[Saved], estimator: str, sources: set[str], limit: int) -> list[Saved]:
     """The pieces that reach farthest from replication 0, without a gap and within the limit."""
-    ways: dict[int, list[Saved]] = {0: []}
+    chains: dict[int, list[Saved]] = {0: []}
     for piece in sorted(pieces, key=lambda piece: (piece.start, piece.stop, piece.path)):
         usable = estimator in piece.estimators and sources <= piece.measures.keys()
-        if usable and piece.start in ways and piece.stop <= limit:
-            ways.setdefault(piece.stop, [piece])
-    found = ways[max(ways)][:]
+        if usable and piece.start in chains and piece.stop <= limit:
+            chains.setdefault(piece.stop, [piece])
+    found = chains[max(chains)][:]
     while found and found[-1].start:
-        found += ways[found[-1].start]
+        found += chains[found[-1].start]
     return found[::-1]
 
 
-def reach(pieces: Sequence[Saved]) -> int:
+def covered(pieces: Sequence[Saved]) -> int:
     """How many replications a chain holds."""
     return pieces[-1].stop if pieces else 0
 
@@ -106,23 +113,27 @@ def summary(
     }
     for source, each in chains.items():
         if keep:
-            kept[source] = np.full((len(names), max(map(reach, chains["mse"]))), np.nan)
-        for count in set(map(reach, each)) - {0}:
-            rows = [row for row, own in enumerate(each) if reach(own) == count]
-            tallies = {
-                m: tally_for(m, not cell.response.is_linear) for m in measures if m.source == source
+            kept[source] = np.full((len(names), max(map(covered, chains["mse"]))), np.nan)
+        for count in set(map(covered, each)) - {0}:
+            rows = [row for row, own in enumerate(each) if covered(own) == count]
+            accumulators = {
+                m: accumulator_for(m, not cell.response.is_linear)
+                for m in measures
+                if m.source == source
             }
-            for start, values in _side_by_side({names[row]: each[row] for row in rows}, source):
-                for tally in tallies.values():
-                    tally.add(values)
+            for start, values in _aligned_values({names[row]: each[row] for row in rows}, source):
+                for accumulator in accumulators.values():
+                    accumulator.add(values)
                 if keep:
                     kept[source][rows, start : start + values.shape[1]] = values
-            for measure, tally in tallies.items():
-                figures[measure.name].fill(rows, figure_of(measure, tally))
+            for measure, accumulator in accumulators.items():
+                figures[measure.name].fill(rows, figure_of(measure, accumulator))
     return Summary(figures, _totals(chains["mse"], names, cell.p), kept or None)
 
 
-def _side_by_side(chains: dict[str, list[Saved]], source: str) -> Iterator[tuple[int, np.ndarray]]:
+def _aligned_values(
+    chains: dict[str, list[Saved]], source: str
+) -> Iterator[tuple[int, np.ndarray]]:
     """The estimators' values, in stretches that end wherever one of their pieces does."""
     beginning = {name: {piece.start: piece for piece in own} for name, own in chains.items()}
     edges = sorted({0, *(piece.stop for own in chains.values() for piece in own)})
