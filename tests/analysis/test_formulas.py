@@ -151,7 +151,7 @@ REFUSED = {
     "y ~ x %in% z": "write a:b",
     "y ~ x + (1 | z)": "no random effects",
     "y ~ cut(x, 3)": "np.digitize",
-    "cbind(y, z) ~ x": "one response at a time",
+    "cbind(y, z) ~ x": "fit other responses singly",
     "y ~ I(x > 1 & z > 1)": "brackets",
     "y ~ x - offset(z)": r"offset\(-z\)",
     "y ~ x:offset(z)": "by itself",
