@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxridge import datasets, fit
+from jaxridge import compare, datasets, fit
 
 FRAME = datasets.tobacco()
 X, Y = FRAME.drop(columns="y"), FRAME.y
@@ -82,7 +82,7 @@ REFUSED = {
     "most inverse_variance_weights are so far below": lambda: fit(
         X, Y, "M", inverse_variance_weights=[1e30] * 10 + [1] * 20
     ),
-    "limit of 10,000,000": lambda: fit(X, Y, frequency_weights=np.full(30, 1e18)),
+    "limit of 10,000,000": lambda: compare(X, Y, frequency_weights=np.full(30, 1e18)),
     "limit of 1,000 categories": lambda: fit("y ~ C(y)", data={"y": np.arange(2000)}),
     "did you mean 'MTPM1'": lambda: fit(X, Y, "MTMP1"),
     "one estimator": lambda: fit(X, Y, ["M", "RME"]),
