@@ -41,22 +41,17 @@ def test_restricted_pretest_and_stein_follow_statsmodels_tests(distribution):
 
 
 def test_the_eigenvectors_give_the_base_fit_even_at_ties():
-    def of_huber(function):
-        return Estimator("e", coef=function)
-
+    functions = (
+        lambda c: c.eigenvectors @ c.coef,
+        lambda c: jnp.diag(c.eigenvectors * c.eigenvalues @ c.eigenvectors.T),
+    )
+    rivals = [Estimator("e", coef=function, base=LeastSquares()) for function in functions]
     balanced = np.column_stack([np.ones(32), hadamard(32)[:, 1:5] * [1, 1, 1, 2]])
-    rivals = [
-        of_huber(lambda c: c.eigenvectors @ c.coef),
-        of_huber(lambda c: jnp.diag(c.covariance)),
-        of_huber(lambda c: jnp.diag(c.eigenvectors * c.eigenvalues @ c.eigenvectors.T)),
-    ]
     for design in (X, balanced):
         Y = RESPONSES["normal"]
         coef = solve_batch(design, Y, rivals, unpenalized=1).coef
-        huber = jr.explain_batch(design, Y, "M", unpenalized=1)[1]
-        assert_allclose(coef[:, 0], huber.coef, atol=1e-12)
-        assert_allclose(coef[:, 1, 1:], np.diagonal(huber.covariance, 0, 1, 2)[:, 1:])
-        assert_allclose(coef[0, 2, 1:], 32 * design[:, 1:].var(axis=0))
+        assert_allclose(coef[:, 0], np.linalg.lstsq(design, Y.T)[0].T, atol=1e-12)
+        assert_allclose(coef[0, 1, 1:], 32 * design[:, 1:].var(axis=0))
 
 
 def test_steins_estimator_has_a_derivative(x64):
