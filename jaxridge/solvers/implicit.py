@@ -32,7 +32,8 @@ def _implicit_jvp(
 def implicit_point(update: Callable[[Array, Any], Array], point: Array, data: Any) -> Array:
     """Return `point`, with the derivative that `update(point, data) = point` implies.
 
-    The Jacobian is never written out, so memory grows only with the vector's length.
+    The Jacobian is never written out, so memory grows only with the vector's length. An entry
+    that `update` merely hands on makes it singular, so stop the gradient of such entries.
     """
     return point
 
