@@ -4,7 +4,8 @@ from .analysis.comparison import compare as compare
 from .analysis.fitting import fit as fit
 from .analysis.inference import Test as Test
 from .analysis.result import Fit as Fit
-from .bases.adaptive import Adaptive as Adaptive
+from .bases.adaptive.base import Adaptive as Adaptive
+from .bases.adaptive.tuning import Tuning as Tuning
 from .bases.base import MFit as MFit
 from .bases.least_squares import LeastSquares as LeastSquares
 from .bases.losses import Bisquare as Bisquare

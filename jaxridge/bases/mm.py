@@ -9,17 +9,22 @@ from jax import Array, lax
 
 from jaxridge.bases.base import Base, BaseResult, Options
 from jaxridge.bases.irls import conclude_m_fit, differentiable, equations_of, irls
+from jaxridge.bases.levels import levels_of
 from jaxridge.bases.losses import Bisquare
-from jaxridge.bases.refit import refit
+from jaxridge.bases.refit import least_squares_on, with_errors
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.scales import Known
 from jaxridge.bases.starts import centrality, least_absolute
+from jaxridge.bases.status import has_estimate
 from jaxridge.bases.subsets import S_LOSS, best_subsets, s_scale
 from jaxridge.engine.basis import scaled_basis
-from jaxridge.engine.linalg import dot
+from jaxridge.engine.linalg import dot, root_or_zero
 from jaxridge.engine.pytrees import pytree
 
 FAR_ENTRY = 100  # times a column's typical size
+TRUSTED = 0.25  # the robust weight above which a row is kept for the errors
+REJECTING = 4.0  # the normal score of a prediction error that keeps any other row out
+MARGIN = 0.25  # this share beyond it, a row might have come in, and so adds to the errors
 
 
 @pytree
@@ -53,16 +58,38 @@ class MM(Base):
 
 
 def _with_honest_errors(rows: Rows, options: Options, result: BaseResult) -> BaseResult:
-    """The covariance of a `Refit`, plus the square of the gap between the two fits.
+    """The sandwich of least squares on the trusted rows, plus the square of the gap to that.
 
     The asymptotic one misses the search's choice among rival fits, which dominates where rows are
     few. At normal errors the gap is independent of least squares, so the variances add.
     """
-    plain = refit(rows, options, result.fit.weights)
+    plain = _refit(rows, options, result.fit.weights > TRUSTED)
     gap = result.fit.coef - plain.fit.coef
     covariance = plain.fit.covariance + jnp.outer(gap, gap)
     fit = result.fit._replace(covariance=covariance, dof=plain.fit.dof)
     return result._replace(fit=fit, sources=plain.sources)
+
+
+def _refit(rows: Rows, options: Options, kept: Array) -> BaseResult:
+    """Rejecting good rows flatters a fit's errors. So a row comes back if the others predict it."""
+    levels, p = levels_of(rows, options), rows.X.shape[1]
+
+    def readmit(kept: Array, _: None) -> tuple[Array, Any]:
+        result, found = least_squares_on(rows, options, kept)
+        # Student's t on ν degrees of freedom has about the normal score √(ν log(1 + t²/ν)).
+        nu = 1 / (1 / result.fit.dof + found.unequal**2 * jnp.minimum(found.leverage, 1))
+        squares = found.values**2 / (found.cautious * (1 + found.leverage))
+        score = root_or_zero(nu * jnp.log1p(squares / nu))
+        # Nearly any y is plausible at a remote x, so such a row stays out.
+        is_near = found.leverage < 4 * levels.leverage + (3 * p + 20) / result.fit.dof
+        excess = jnp.where(is_near & ~kept, score / REJECTING, jnp.inf)
+        return kept | (excess < 1) | ~has_estimate(result.fit.status), (result, found, excess)
+
+    rounds = lax.scan(readmit, kept | levels.recalled(rows, kept), length=3)[1]
+    result, found, excess = jax.tree.map(lambda x: x[-1], rounds)
+    nearly_in = jnp.clip(1 - (excess - 1) / MARGIN, 0, 1)
+    more = jnp.where(nearly_in > 0, nearly_in * (found.values / (1 + found.leverage)) ** 2, 0)
+    return with_errors(rows, levels, result, found, more)
 
 
 def _starts(rows: Rows, central: Array) -> tuple[Array, Array]:

@@ -13,8 +13,8 @@ from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
 from jaxridge.bases.active_set import Trial, active_set, clipped_root, noise_of
+from jaxridge.bases.adaptive.base import Adaptive
 from jaxridge.bases.base import Base, BaseResult, MFit, Options
-from jaxridge.bases.glm.adaptive import AdaptiveGlm
 from jaxridge.bases.irls import EXACT_ROW, equations_of, irls, judge
 from jaxridge.bases.losses import Bisquare, Huber, require_positive
 from jaxridge.bases.penalised_glm import PenalisedGlm
@@ -64,7 +64,7 @@ class Penalised(Penalising):
     def under(self, distribution: Distribution) -> Base:
         """The robust quasi-likelihood fit with a given penalty, or else the default."""
         if self.k is None:
-            return AdaptiveGlm(distribution)
+            return Adaptive(distribution=distribution)
         return PenalisedGlm(QuasiLikelihood(self.c, distribution=distribution), self.k)
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:

@@ -16,8 +16,6 @@ from jaxridge.engine.linalg import dot, fitted, root_or_zero, total
 from jaxridge.engine.normal_equations import Form, Map
 from jaxridge.solvers.refinement import ACCURATE, refined_root
 
-LARGE_SIGNAL = 1.5  # the sum of the prior variances at which half of the scepticism applies
-
 
 class Penalising(Base):
     """A base whose penalty lets it take any columns."""

@@ -1,117 +1,117 @@
-"""Least squares on the rows that a robust fit trusts, with errors that allow for unequal spread.
-
-A fit that rejects good rows flatters its own errors, and most of all where rows are few. So each
-rejected row is heard again, and stays out only if least squares on the others cannot explain it.
-"""
+"""The fit without a penalty to the rows that a robust fit keeps, with errors for any variance."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxridge.bases.base import Base, BaseResult, Options, Sources
-from jaxridge.bases.cells import Cells, cells_of, nearby
+from jaxridge.bases.base import Base, BaseResult, Options
+from jaxridge.bases.firth import finite_likelihood
 from jaxridge.bases.least_squares import LeastSquares
+from jaxridge.bases.levels import Levels, levels_of
+from jaxridge.bases.response import is_present
 from jaxridge.bases.rows import Rows
-from jaxridge.bases.status import has_estimate
-from jaxridge.engine.linalg import dot, root_or_zero
+from jaxridge.bases.sandwich import Residuals, residuals_of, row_variances, sandwich
+from jaxridge.distributions.catalogue import NORMAL
+from jaxridge.distributions.checks import checked
+from jaxridge.distributions.distribution import Distribution
+from jaxridge.engine.linalg import dot
 from jaxridge.engine.pytrees import pytree
-
-TRUSTED = 0.25  # the robust weight above which a row needs no hearing
-HEARINGS = 2
-BAR = 4.0  # the normal score of a prediction error that keeps a row out
-MARGIN = 0.25  # this far beyond the bar, a row might have come in, and so adds to the errors
-UNEQUAL = 1.5  # times the pooled variance, above which a local variance starts to count as real
 
 
 @pytree
 @dataclasses.dataclass(frozen=True)
 class Refit(Base):
-    """The unshrunk fit that follows a `first` one: a base, or the robust weights that it found."""
+    """The unshrunk fit that follows a `first` one: a base, or the robust weights that it found.
+
+    Its own weights are 1 where those are above 0.
+    """
 
     first: Any
+    distribution: Distribution = dataclasses.field(default=NORMAL, kw_only=True, repr=False)
+
+    @property
+    def is_linear(self) -> bool:  # type: ignore[override]
+        """As the distribution is."""
+        return self.distribution.is_linear
 
     def fit(self, rows: Rows, options: Options) -> BaseResult:
-        """Run the first fit, unless its weights are given, and then least squares."""
+        """Run the first fit, unless its weights are given, and then maximum likelihood."""
         if isinstance(self.first, Base):
-            return refit(rows, options, self.first.fit(rows, options).fit.weights)
-        return refit(rows, options, self.first[: len(rows.y)])  # which may be padded further
+            kept = self.first.fit(rows, options).fit.weights > 0
+        else:
+            kept = self.first[: len(rows.y)] > 0  # which may be padded further
+        levels = levels_of(rows, options)
+        kept |= levels.recalled(rows, kept)
+        if self.is_linear:
+            return with_errors(rows, levels, *least_squares_on(rows, options, kept))
+        return self._generalised(rows, options, levels, kept)
+
+    def under(self, distribution: Distribution) -> Base:
+        """The same fit."""
+        first = self.first.under(distribution) if isinstance(self.first, Base) else self.first
+        return Refit(first, distribution=distribution)
+
+    def pinned(self, rows: Rows) -> Base:
+        """With a user's density and link traced."""
+        return self.under(checked(self.distribution, rows.y.dtype))
 
     def after(self, weights: Any) -> Base:
         """Nothing else of the first fit matters."""
-        return Refit(weights)
+        return Refit(weights, distribution=self.distribution)
+
+    def _generalised(self, rows: Rows, options: Options, levels: Levels, kept: Array) -> BaseResult:
+        """The sandwich of the last weighted least squares step."""
+        distribution, kept = self.distribution, kept & is_present(rows)
+        result = finite_likelihood(_among(rows, kept), options, distribution)
+        eta, dispersion = rows.plus_offset(dot(rows.X, result.fit.coef)), result.fit.scale**2
+        # A single label has no variance but the model's, nor can a few events show a smaller one.
+        is_label = ((rows.y == 0) | (rows.y == 1)) & (rows.per_precision(1.0) == 1)
+        are_labels = distribution.support.is_share & jnp.all(is_label | ~kept)
+        dispersion = jnp.where(distribution.dispersion_is_factor & are_labels, 1, dispersion)
+        by_row = rows.per_precision(dispersion)
+        root = distribution.standardisation(eta, by_row)
+        values = jnp.where(kept, distribution.score(rows.y, eta, by_row) / root, 0)
+        working = Rows(jnp.where(kept[:, None], rows.X * root[:, None], 0), values, rows.counts)
+        r_inverse = result.frame.basis.r_inverse * jnp.sqrt(distribution.factor(dispersion))
+        dof = rows.sum(kept.astype(eta.dtype)) - len(r_inverse)
+        pooled = jnp.where(dof > 0, rows.sum(values**2) / dof, 1)
+        found = residuals_of(working, kept, r_inverse, values, pooled)
+        variances, sources = row_variances(working, levels, found)
+        if distribution.support.is_discrete:
+            variances += kept * jnp.maximum(1 - found.local, 0)
+        covariance = sandwich(working, found, jnp.where(are_labels, kept, variances))
+        is_known = are_labels | (dof <= 0)
+        fit = result.fit._replace(
+            covariance=covariance,
+            dof=jnp.where(is_known, jnp.inf, dof),
+            weights=kept.astype(eta.dtype),
+        )
+        noise = jnp.where(is_known, 0, sources.noise)
+        return result._replace(fit=fit, sources=sources._replace(noise=noise))
 
 
-class _Hearing(NamedTuple):
-    """Least squares on the kept rows, and what it says of every row."""
-
-    result: BaseResult
-    kept: Array
-    q: Array  # orthonormal over the kept rows
-    residuals: Array
-    leverage: Array
-    local: Array  # the variance of the errors around the row, and at least the pooled one
-    unequal: Array  # from 0, where that is like the pooled one, to 1
-    excess: Array  # a rejected row's normal score, as a multiple of the bar
+def least_squares_on(rows: Rows, options: Options, kept: Array) -> tuple[BaseResult, Residuals]:
+    """The fit to the kept rows, and what it says of all of them."""
+    result = LeastSquares().fit(_among(rows, kept), options)
+    values, basis = rows.y - dot(rows.X, result.fit.coef), result.frame.basis
+    return result, residuals_of(rows, kept, basis.r_inverse, values, result.fit.variance)
 
 
-def refit(rows: Rows, options: Options, weights: Array) -> BaseResult:
-    """The result, given robust weights from 0 to 1. Its own weights are 0 or 1."""
-    cells, kept = cells_of(rows, options), weights > TRUSTED
-    kept |= cells.recalled(rows, kept)
-
-    def hear(kept: Array, _: None) -> tuple[Array, _Hearing]:
-        heard = _hear(rows, options, cells, kept)
-        return kept | (heard.excess < 1) | ~has_estimate(heard.result.fit.status), heard
-
-    hearings = lax.scan(hear, kept, length=HEARINGS + 1)[1]
-    return _with_errors(rows, cells, jax.tree.map(lambda x: x[-1], hearings))
-
-
-def _hear(rows: Rows, options: Options, cells: Cells, kept: Array) -> _Hearing:
-    result = LeastSquares().fit(rows._replace(counts=rows.times(kept)).present(), options)
-    pooled, dof, p = result.fit.variance, result.fit.dof, rows.X.shape[1]
-    q, residuals = dot(rows.X, result.frame.basis.r_inverse), rows.y - dot(rows.X, result.fit.coef)
-    leverage = jnp.sum(q**2, axis=1)
-    local = nearby(rows, q, jnp.where(kept, residuals**2 + leverage * pooled, 0))
-    local = jnp.fmax(local, pooled) + jnp.finfo(q.dtype).tiny
-    unequal = 1 - jnp.minimum(UNEQUAL * pooled / local, 1) ** 2
-    # Student's t on ν degrees of freedom has about the normal score √(ν log(1 + t²/ν)).
-    nu = 1 / (1 / dof + unequal**2 * jnp.minimum(leverage, 1))
-    score = root_or_zero(nu * jnp.log1p(residuals**2 / (local * (1 + leverage) * nu)))
-    # Nearly any y is plausible at a remote x, so the first fit's verdict on such a row stands.
-    is_near = leverage < 4 * cells.leverage + (3 * p + 20) / dof
-    excess = jnp.where(is_near & ~kept, score / BAR, jnp.inf)
-    return _Hearing(result, kept, q, residuals, leverage, local, unequal, excess)
-
-
-def _with_errors(rows: Rows, cells: Cells, heard: _Hearing) -> BaseResult:
-    """A sandwich covariance. A row's residual shows 1 − h of its variance, and the pooled variance
-    stands in for the rest, unless the spread around the row is clearly larger.
-    """
-    result, kept, q, residuals, leverage, local, unequal, excess = heard
-    shown = jnp.maximum(1 - leverage, 1e-3)
-    own = jnp.where(kept, shown ** (1 - unequal), 0)
-    # The few rows of a wild level can understate its spread by much, and overstate it by little.
-    caution = (1 + 3 * unequal * cells.leverage) / jnp.maximum(shown, 0.25) ** unequal
-    nearly_in = jnp.clip(1 - (excess - 1) / MARGIN, 0, 1)
-    variances = jnp.where(
-        kept,
-        caution * residuals**2 + (1 - own) * result.fit.variance,
-        jnp.where(nearly_in > 0, nearly_in * (residuals / (1 + leverage)) ** 2, 0),
-    )
-    pulls = dot(q, result.frame.basis.r_inverse.T)
-    covariance = dot(rows.times(variances) * pulls.T, pulls) + cells.doubt(rows, kept, residuals)
-    counts = rows.times(jnp.ones_like(local))
-    sources = Sources(
-        pulls * root_or_zero(jnp.where(kept, counts * local, 0))[:, None],
-        # The pooled part is a floor, which thins the lower tail: hence one more power of `own`.
-        own**3 / (shown * jnp.where(counts > 0, counts, 1)),
-    )
+def with_errors(
+    rows: Rows, levels: Levels, result: BaseResult, found: Residuals, more: Any = 0
+) -> BaseResult:
+    """That fit with its sandwich, in which rejected rows may have `more` variance."""
+    variances, sources = row_variances(rows, levels, found)
+    covariance = sandwich(rows, found, variances + more)
+    covariance += levels.rivalry(rows, found.kept, found.values)
     return result._replace(
         fit=result.fit._replace(covariance=covariance),
-        frame=result.frame._replace(trust=kept.astype(q.dtype)),
+        frame=result.frame._replace(trust=found.kept.astype(variances.dtype)),
         sources=sources,
     )
+
+
+def _among(rows: Rows, kept: Array) -> Rows:
+    return rows._replace(counts=rows.times(kept)).present()

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxridge.distributions.links import largest_exponent
 from jaxridge.distributions.supports import Support
 from jaxridge.engine.folds import anywhere
+from jaxridge.engine.kernels import repeat_while
 
 NODES, EVEN = 161, 2.8  # an integral's nodes are evenly spaced within so many spreads of the mean
 MOST_SPREAD = 2.0  # on a log or logit scale; a wider density has a steep side, which needs nodes
@@ -108,7 +109,7 @@ def _visit_counts(log_density: LogDensity, mean: Array, visit: Visit, state: Any
 
     first = jnp.maximum(1, jnp.floor(fixed - 12 * spread))
     start = state, first, stride(first), fixed > 0, 0
-    return lax.while_loop(lambda c: anywhere(c[3]) & (c[4] < MOST_COUNTS), at_count, start)[0]
+    return repeat_while(lambda c: anywhere(c[3]) & (c[4] < MOST_COUNTS), at_count, start)[0]
 
 
 def _spread(height: Array) -> Array:

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxridge.engine.derivatives import is_perturbed
 from jaxridge.engine.folds import anywhere
+from jaxridge.engine.kernels import repeat_while
 from jaxridge.engine.series import row_by_row, truncated_exponential
 
 MOST_TERMS = 5000
@@ -124,7 +125,7 @@ def _continued_fraction(u: Array, x: Array, z: Array, gap: Array) -> Array:
 
     tolerance, first = jnp.finfo(z.dtype).eps ** 0.7, (1 + u) / (gap + 1)
     start = jnp.ones((), z.dtype), (0 * first, first, first), anywhere(first > 0)
-    return lax.while_loop(lambda state: state[2] & (state[0] < MOST_TERMS), extend, start)[1][2]
+    return repeat_while(lambda state: state[2] & (state[0] < MOST_TERMS), extend, start)[1][2]
 
 
 def _log_ratio(top: Array, bottom: Array, difference: Array) -> Array:

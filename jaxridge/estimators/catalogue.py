@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxridge.bases.adaptive import Adaptive
+from jaxridge.bases.adaptive.base import Adaptive
 from jaxridge.bases.losses import Bisquare, Hampel
 from jaxridge.bases.mm import MM
 from jaxridge.bases.penalised import Penalised

@@ -17,7 +17,6 @@ import numpy as np
 import platformdirs
 
 from jaxridge.engine.identity import digest, is_seen, sha256, source
-from jaxridge.engine.platform import PLAIN
 from jaxridge.engine.unstable import executables
 
 MOST_BYTES = 500 * 2**20
@@ -47,7 +46,7 @@ def name_of(function: Any, tree: Any, shapes: Any, device: Any, options: Any) ->
     """A digest of all that could change a program."""
     settings = {k: v for k, v in jax.config.values.items() if "cache" not in k}
     where = device.id, device.device_kind, device.client.platform_version
-    context = shapes, where, options, settings, PLAIN, os.environ.get("XLA_FLAGS")
+    context = shapes, where, options, settings, os.environ.get("XLA_FLAGS")
     return digest([_installation(), function, tree, repr(context)])
 
 

@@ -10,8 +10,8 @@ from jaxridge.bases.rows import Rows
 from jaxridge.engine.decompositions import triangular_root
 from jaxridge.engine.linalg import dot
 
-EMPTIED = 0.82  # the share of rejected rows at which a level has none: all, less leakage
-SPLIT = 0.42  # the share of rejected rows at which they rival the others: a half, likewise
+EMPTIED = 0.82  # the smoothed share of rejected rows at which a level has none left
+SPLIT = 0.42  # the smoothed share at which they are as many as the kept ones
 
 
 def nearby(rows: Rows, q: Array, values: Array) -> Array:
@@ -21,7 +21,7 @@ def nearby(rows: Rows, q: Array, values: Array) -> Array:
     return jnp.sum(dot(q, moments) * q, axis=1) / jnp.where(leverage > 0, leverage, 1)
 
 
-class Cells(NamedTuple):
+class Levels(NamedTuple):
     """The discrete columns are QR, and the others are set to zero."""
 
     q: Array
@@ -33,12 +33,12 @@ class Cells(NamedTuple):
         return jnp.sum(self.q**2, axis=1)
 
     def recalled(self, rows: Rows, kept: Array) -> Array:
-        """The tamer rows of each level that has lost nearly all of its own, and needs some."""
+        """The rows of smaller |y| in each level that has lost all its rows, and needs some."""
         emptied = ~kept & (nearby(rows, self.q, ~kept) > EMPTIED)
         size = jnp.where(emptied, jnp.log1p(jnp.abs(rows.y)), 0)
         return emptied & (nearby(rows, self.q, size) > (size - 0.1) * nearby(rows, self.q, emptied))
 
-    def doubt(self, rows: Rows, kept: Array, residuals: Array) -> Array:
+    def rivalry(self, rows: Rows, kept: Array, residuals: Array) -> Array:
         """A covariance for the levels whose rejected rows could as well be the right ones."""
         rivalled = kept & (nearby(rows, self.q, ~kept) > SPLIT)
         rivals = ~kept & (nearby(rows, self.q, rivalled - kept / 2) > 0)
@@ -46,7 +46,7 @@ class Cells(NamedTuple):
         return dot(rows.times(pulls).T, pulls)
 
 
-def cells_of(rows: Rows, options: Options) -> Cells:
+def levels_of(rows: Rows, options: Options) -> Levels:
     """A column is discrete if it is free, or if half of its entries are zero or at an extreme."""
     X, present = rows.X, (rows.times(jnp.ones_like(rows.y)) > 0)[:, None]
     low, high = X.min(0, where=present, initial=jnp.inf), X.max(0, where=present, initial=-jnp.inf)
@@ -54,4 +54,4 @@ def cells_of(rows: Rows, options: Options) -> Cells:
     is_discrete = (rows.mean(usual) >= 0.5) | (jnp.arange(len(low)) < options.unpenalized)
     X = jnp.where(is_discrete, X, 0)
     r_inverse = triangular_root(dot(rows.times(X).T, X) + jnp.diag(~is_discrete))[1]
-    return Cells(dot(X, r_inverse), r_inverse)
+    return Levels(dot(X, r_inverse), r_inverse)

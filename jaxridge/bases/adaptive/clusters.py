@@ -4,21 +4,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxridge.bases.adaptive.tuning import Tuning
 from jaxridge.engine.linalg import dot
 from jaxridge.engine.sampling import distinct_ranks
 
-PROBES = (0.99, 0.96, 0.93, 0.89, 0.85, 0.8, 0.74, 0.67)  # quantiles of the rows' distance
-TIGHT, AROUND = 0.15, 0.5  # radii, as shares of a probe's distance from the medians
-
-# Where each sign of a cluster starts to count, and where it counts in full.
-REMOTE = 1.0, 2.0  # a row's distance
-ISOLATED = 0.4, 1.0  # the share of the rows around a probe that are tight by it
-SMALL = 0.3, 0.2  # its share of all rows: a larger one is a population of the data's own
-UNNAMED = 0.5, 0.25  # the share of its membership that one discrete column explains
+PROBES = 1 - np.linspace(0.1, 0.57, 8) ** 2  # quantiles of the rows' distance, closer at the top
+NAMED = 0.5  # the share of a cluster's membership that makes it a level of a discrete column
 
 
 def cluster_sizes(
-    z: Array, y_z: Array, is_discrete: Array, counts: Array, distance: Array
+    z: Array, y_z: Array, is_discrete: Array, counts: Array, distance: Array, tuning: Tuning
 ) -> Array:
     """For each row, about how many are in its cluster, or else 1.
 
@@ -27,7 +22,7 @@ def cluster_sizes(
     designed experiment, and make no cluster.
     """
     ranks = distinct_ranks(lax.stop_gradient(distance), counts)
-    wanted = jnp.floor((jnp.max(ranks) + 1) * (np.array(PROBES, z.dtype) + 1e-4))
+    wanted = jnp.floor((jnp.max(ranks) + 1) * (PROBES.astype(z.dtype) + 1e-4))
     chosen = jnp.where(ranks == wanted[:, None], counts, 0)
     chosen /= jnp.maximum(jnp.sum(chosen, axis=1, keepdims=True), 1e-9)
     x, n = jnp.where(is_discrete, 0, z), jnp.sum(counts)
@@ -37,15 +32,16 @@ def cluster_sizes(
     x_gaps = squares + jnp.sum(x**2, axis=1) - 2 * dot(probes, x.T)
     per_square = 1 / (squares + y_probes**2 + 1)
     gaps = jnp.minimum((x_gaps + (y_z - y_probes) ** 2) * per_square, 100)
-    tight, around = (1 / (1 + (gaps * radius**-2) ** 4) for radius in (TIGHT, AROUND))
+    tight, around = (1 / (1 + (gaps * radius**-2) ** 4) for radius in (tuning.tight, tuning.around))
     others = dot(tight * (x_gaps * per_square > jnp.finfo(z.dtype).eps ** 0.7), counts)
 
     size, wider = dot(tight, counts) + 1e-6, dot(around, counts) + 1e-6
     levels = jnp.where(is_discrete, z - dot(counts, z) / n, 0)
     shifts = dot(tight * counts, levels) ** 2 / (dot(counts, levels**2) + 1e-6)
     named = jnp.max(shifts, axis=1) / size
-    others *= _ramp(size / wider, *ISOLATED) * _ramp(wider / n, *SMALL) * _ramp(named, *UNNAMED)
-    return 1 + _ramp(distance, *REMOTE) * jnp.max(tight * others[:, None], axis=0)
+    others *= _ramp(size / wider, tuning.isolated, 1) * _ramp(named, NAMED, NAMED / 2)
+    others *= _ramp(wider / n, tuning.largest_cluster, 2 / 3 * tuning.largest_cluster)
+    return 1 + _ramp(distance, 1, 2) * jnp.max(tight * others[:, None], axis=0)
 
 
 def _ramp(x: Array, none: float, full: float) -> Array:

@@ -1,1 +1,0 @@
-"""Bases for binary, count and gamma responses. docs/distributions.md has the method."""
