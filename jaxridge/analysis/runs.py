@@ -109,6 +109,7 @@ def run_estimator(
     choice = choice if data.X.shape[1] else estimator
     base = base_under(estimator.base, data.distribution)
     standardised = standardise(data, data.counts, y_scale, base.sees_columns, scaling)
+    standardised.require_suited(estimator)
     if after is not None:
         estimator = following(estimator, after, standardised.design.shape[1])
     fields = [name for name in MFit._fields if not (base.penalises and name in _PRECISION)]

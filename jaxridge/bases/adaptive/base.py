@@ -50,7 +50,7 @@ class _Problem(NamedTuple):
 class _Kept(NamedTuple):
     """The rows of the final fit."""
 
-    flags: Array
+    shares: Array  # 0 for a rejected row
     precision: Array
 
 
@@ -81,13 +81,15 @@ class Adaptive(Penalising):
         fixed = lax.stop_gradient((rows, columns, model, places))
         pilot = pilot_fit(*fixed, lax.stop_gradient(start), tuning)
         flags, start = select(*fixed, pilot, tuning)
-        kept = _Kept(flags.astype(unit.dtype), places.precision)
+        # With few rows, one that the pilot rejected is too likely to mislead to count in full.
+        doubt = is_linear * model.distrust * (pilot.good < 0.5) * (1 - tuning.readmitted_weight)
+        kept = _Kept(flags * (1 - doubt), places.precision)
         estimate, steps, converged = _solve(columns.design, model, kept, start, tuning)
 
         predictor = dot(columns.design, estimate.coef)
         t_weights = _t_weights(model, kept, estimate, predictor, tuning)
         information, residuals = model.working(predictor, estimate.dispersion)
-        trust = kept.flags * kept.precision * t_weights * information
+        trust = kept.shares * kept.precision * t_weights * information
         coef, is_exact = columns.restore(unit * estimate.coef, intercept), _is_exact(estimate)
         checks = (
             *troubles,
@@ -98,7 +100,7 @@ class Adaptive(Penalising):
         )
         given = jnp.sum(rows.plus_offset(rows.y), keepdims=True)
         status = status_of(rows, rows.n - (not is_linear), False, given, *checks)
-        weights = kept.flags * jnp.minimum(1, t_weights / FULL_WEIGHT)
+        weights = kept.shares * jnp.minimum(1, t_weights / FULL_WEIGHT)
         scale, absent = self._scale(model, estimate, unit), jnp.nan * unit
         fit = MFit(coef, scale, steps, status, absent, weights, absent, absent)
 
@@ -231,9 +233,9 @@ def _is_exact(estimate: Estimate) -> Array:
 def _update(design: Design, model: Model, kept: _Kept, point: Array, tuning: Tuning) -> Any:
     at = from_point(point)
     weights = (
-        kept.flags * kept.precision * _t_weights(model, kept, at, design.times(at.coef), tuning)
+        kept.shares * kept.precision * _t_weights(model, kept, at, design.times(at.coef), tuning)
     )
-    return scoring_step(design, model, at, weights, kept.flags, tuning)
+    return scoring_step(design, model, at, weights, kept.shares, tuning)
 
 
 def _solve(

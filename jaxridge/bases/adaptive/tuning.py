@@ -53,6 +53,7 @@ class Tuning:
     false_discovery_rate: float = 0.15
     label_false_discovery_rate: float = 0.01
     leniency: float = 0.75  # what distrust adds to the normal score that rejects a row
+    readmitted_weight: float = 0.1  # under distrust, of a kept row that the pilot rejected
     tail_rows: float = 40.0  # on one side, at which half of a tail's measured shape is believed
     suspect_cutoff: float = 2.0  # standard deviations of its residual, for a row with a suspect x
     ordinary_miss: float = 2.0  # standard deviations of y, up to which a residual may be a misfit
