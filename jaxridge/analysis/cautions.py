@@ -1,10 +1,14 @@
 """What `fit` warns of, and the other notes under a summary."""
 
+import numpy as np
+
 from jaxridge.analysis import diagnostics
 from jaxridge.analysis.inference import obstacle
 from jaxridge.analysis.runs import Run
 from jaxridge.bases.status import Status
 from jaxridge.spelling import listed
+
+MANY_ROWS, MUCH_OF_TOTAL = 0.08, 0.1
 
 
 def cautions(run: Run) -> list[str]:
@@ -31,7 +35,24 @@ def cautions(run: Run) -> list[str]:
             f"{(~ignored).sum()} of {len(ignored)} rows lie exactly on the fit, which leaves "
             f"no spread to judge the others by, so it ignores {listed(data.index[ignored])}"
         )
+    if run.own_base.allows_any_variance and run.solution.status == Status.OK:
+        found += _set_aside(run)
     return found
+
+
+def _set_aside(run: Run) -> list[str]:
+    """No method can tell every wild true value from a wrong one, so a large loss is reported."""
+    data, is_out = run.data, run.base.weights == 0
+    rows, sizes = data.counts @ is_out, data.counts * np.abs(data.y)
+    share, is_amount = rows / data.counts.sum(), data.y.min() >= 0 and sizes.any()
+    carried = sizes @ is_out / sizes.sum() if is_amount else 0
+    if not (share >= MANY_ROWS and rows >= 10 or carried >= max(MUCH_OF_TOTAL, 2 * share)):
+        return []
+    total = f", which carry {carried:.0%} of the total of {data.response}" if is_amount else ""
+    return [
+        f"the fit sets aside {rows:.0f} of {data.counts.sum():.0f} rows as wrong{total}: "
+        f"{listed(data.index[is_out], 6)}. If they are right, it misjudges the mean; 'ML' keeps them"
+    ]
 
 
 def notes(run: Run, warned: list[str]) -> list[str]:
@@ -41,6 +62,12 @@ def notes(run: Run, warned: list[str]) -> list[str]:
         found.append(
             "With so few rows the fit can pass through nearly all of them, so the scale says "
             "little about the errors; `compare` measures those."
+        )
+    if run.unshrunk is not None and run.unshrunk.penalties.any():
+        found.append(
+            "The data are separated: some predictors tell perfectly where the response is 0, or "
+            "where it is 1. So the unshrunk fit is Firth's, which is finite. The size of such a "
+            "term is unknown, and only its bound nearer to 0 means much."
         )
     if len(run.data.dropped):
         found.append(f"Rows left out for a missing value: {listed(run.data.dropped)}.")

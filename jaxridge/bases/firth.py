@@ -47,7 +47,9 @@ def finite_likelihood(rows: Rows, options: Options, distribution: Distribution) 
         covariance=covariance_of(weighted, variance),
     )
     result = conclude(rows, options, fit, weighted, dot(weighted.r, coef), 0 * rows.y, weights)
-    result = result._replace(frame=result.frame._replace(counts=None))
+    # The prior is a penalty, though not a quadratic one: the least one marks that.
+    marked = result.penalties + jnp.finfo(coef.dtype).tiny ** 0.5
+    result = result._replace(frame=result.frame._replace(counts=None), penalties=marked)
     likeliest = likeliest._replace(frame=likeliest.frame._replace(counts=None))
     chosen = jax.tree.map(lambda *x: jnp.where(is_separated, *x), result, likeliest)
     return chosen._replace(frame=chosen.frame._replace(counts=rows.counts))

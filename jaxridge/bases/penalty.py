@@ -11,7 +11,6 @@ from jaxridge.bases.base import Base, BaseResult, MFit, Options, conclude
 from jaxridge.bases.rows import Rows
 from jaxridge.engine.basis import Basis, factorise, weighted_basis
 from jaxridge.engine.decompositions import inverse, own_root
-from jaxridge.engine.folds import row_sum
 from jaxridge.engine.linalg import dot, fitted, root_or_zero, total
 from jaxridge.engine.normal_equations import Form, Map
 from jaxridge.solvers.refinement import ACCURATE, refined_root
@@ -149,23 +148,6 @@ def mean_k(sizes: Array, ks: Array, among: Any = True) -> Array:
     """One k for many: their mean, weighted by 1 / (λ + k), so that no huge one takes it over."""
     shares = among / (sizes + ks)
     return total(shares * ks) / (total(shares) + jnp.finfo(ks.dtype).tiny)
-
-
-def pooled_variances(
-    coef: Array, freedom: Array, pooling: Array, least: Array, scepticism: Any = 0
-) -> Array:
-    """MacKay's update of each coefficient's prior variance, pooled toward a common one.
-
-    A `pooling` of 0 marks a free column. Prior variances that sum to far more than y's own belong
-    to slopes that cancel, and must then outweigh `scepticism` imagined coefficients of zero.
-    """
-    is_penalised = pooling > 0
-    sizes, used = (jnp.where(is_penalised, x, 0) for x in (coef**2, freedom))
-    size, use = row_sum(jnp.positive, sizes), row_sum(jnp.positive, used)
-    signal = size * row_sum(jnp.sign, pooling, lanes=coef.shape[-1]) / (use + 1e-3)
-    zeros = scepticism * (1 - 1 / (1 + jnp.minimum(signal / LARGE_SIGNAL, 1e4) ** 2))
-    common = (size + least) / (jnp.maximum(use - 0.5, use / 2) + zeros + 1e-3)
-    return jnp.where(is_penalised, sizes + pooling * common, 1) / (used + pooling + ~is_penalised)
 
 
 def penalised_basis(rows: Rows, penalties: Array, trust: Array) -> Basis:

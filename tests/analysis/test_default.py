@@ -92,15 +92,44 @@ def test_replicates_and_levels_are_no_clusters(kind):
         assert abs(fit(X, y).residuals[:10].mean()) < 0.6
 
 
-def test_a_fit_that_never_settles_is_still_a_fit_but_has_no_derivative(monkeypatch, x64):
-    X = np.random.default_rng(0).normal(size=(39, 2))  # a shape that no other test compiles
-    y = X[:, 0] + np.sin(99 * X[:, 1])
-    settled = solve_batch(X, [y], "adaptive").coef[0]
-    monkeypatch.setattr("jaxridge.engine.fixed_point.STEP_LIMIT", 10)
-    monkeypatch.setattr("jaxridge.bases.adaptive.TOLERANCE", 0.0)
-    result = jax.jit(lambda: Adaptive().fit(Rows(jnp.array(X), jnp.array(y)), Options()))()
-    assert result.fit.status == Status.OK and result.kinked
-    assert_allclose(result.fit.coef, settled, atol=1e-3)
+def test_a_fit_that_never_settles_says_so(monkeypatch, x64):
+    X = np.random.default_rng(0).normal(size=(39, 2))
+    monkeypatch.setattr("jaxridge.engine.fixed_point.STEP_LIMIT", 4)
+    rows = Rows(jnp.array(X), jnp.array(X[:, 0] + np.sin(99 * X[:, 1])))
+    assert jax.jit(lambda: Adaptive().fit(rows, Options()).fit.status)() == Status.STEP_LIMIT
+
+
+@pytest.mark.parametrize("low, noise", [(0.3, 0.1 + 0.2 - 0.3), (0, 3e-17)])
+def test_rounding_in_a_two_valued_column_changes_nothing(low, noise):
+    x = low + np.where(np.arange(100) < 30, 1, noise * (np.arange(100) % 2))
+    y = 10 * x + np.random.default_rng(0).normal(size=100)
+    assert_allclose(fit(x[:, None], y).coef, fit(x.round(9)[:, None], y).coef, rtol=1e-6)
+
+
+def test_long_tails_are_kept_and_the_estimate_is_the_mean():
+    rng = np.random.default_rng(0)
+    size = rng.lognormal(0, 1.5, 500)
+    group = rng.random(500) < 0.3
+    y = (np.sqrt(size) + group) * rng.lognormal(0, 0.6, 500)
+    model, plain = (fit(np.c_[size, group], y, estimator) for estimator in (None, "OLS"))
+    assert (model.weights > 0).mean() > 0.99
+    assert model.fitted.sum() == pytest.approx(y.sum(), rel=0.03)
+    assert_allclose(model.coef, plain.coef, rtol=0.2)
+    terms = model.tidy()
+    assert terms.estimate.between(terms.lower, terms.upper).all()
+
+
+def test_wrong_rows_in_large_data_are_set_aside_and_reported():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 2))
+    y = 20 + X @ [2, -1] + rng.normal(size=500)
+    y[:40] += 15
+    X[40:70], y[40:70] = X[40:70] + [12, 0], y[40:70] - 5
+    with pytest.warns(UserWarning, match="sets aside 7. of 500 rows"):
+        model = fit(X, y)
+    assert model.weights[:70].max() == 0
+    kept = fit(X[model.weights > 0], y[model.weights > 0], "OLS")
+    assert_allclose(model.tidy().unshrunk, kept.tidy().estimate)
 
 
 @pytest.mark.parametrize("jitter", [0, 1e-9])

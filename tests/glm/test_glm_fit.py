@@ -85,35 +85,6 @@ def test_intervals_cover_new_counts_and_the_bootstrap_agrees():
     assert ratios.between(0.6, 1.4).all()
 
 
-@pytest.mark.parametrize("distribution", ["poisson", "gamma"])
-def test_the_default_sets_inflated_responses_and_a_wild_row_aside(distribution):
-    X, eta, rng = made_up()
-    y = (
-        rng.poisson(np.exp(eta))
-        if distribution == "poisson"
-        else np.exp(eta) * rng.gamma(9, 1 / 9, 120)
-    )
-    y[:12], X[12, 0] = 10 * y[:12] + 30, 99999
-    model = jr.fit(X, y, distribution=distribution)
-    np.testing.assert_allclose([model.intercept, *model.coef], [1, 0.8, -0.4, 0], atol=0.13)
-    assert list(np.flatnonzero(model.weights < 0.5)) == list(range(13))
-
-
-def test_the_default_resists_wrong_labels_and_is_finite_under_separation():
-    X, eta, rng = made_up()
-    y = rng.logistic(size=120) < 4 * (eta - 1)
-    y[wrong := np.argsort(eta)[:3]] = True
-    model = jr.fit(X, y, distribution="binomial")
-    assert (model.weights[wrong] < 0.05).all() and (model.weights > 0.5).mean() > 0.9
-    assert model.coef.x2 / model.coef.x1 == pytest.approx(-0.5, abs=0.1)
-    labels = np.where(X[:, 0] > 0, "yes", "no")
-    model = jr.fit(X, labels, distribution="binomial")
-    assert model.coef.abs().max() < 40 and np.array_equal(model.fitted > 0.5, labels == "yes")
-    assert "for the chance of yes" in model.summary() and "separation" in model.summary()
-    with pytest.raises(ValueError, match="separation"):
-        jr.fit(X, labels, "M", distribution="binomial")
-
-
 def test_compare_ranks_by_deviance():
     X, eta, rng = made_up()
     y = rng.poisson(np.exp(eta)) + 40 * (np.arange(120) < 12)

@@ -53,7 +53,7 @@ def pilot_fit(
         return run(places.central, start.priors, steps)
     # Wide priors find slopes that cancel, but with p far above n they would fit any outlier.
     width = jnp.sum(columns.varies) / jnp.sum(model.counts)
-    wide = start.priors * tuning.wide_prior ** (1 / (1 + (width / 4) ** 4))
+    wide = start.priors * columns.inflation * tuning.wide_prior ** (1 / (1 + (width / 4) ** 4))
     starts = zip(
         (places.core, start.priors, has_two * steps), (places.central, wide, steps), strict=True
     )

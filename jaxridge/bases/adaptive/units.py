@@ -33,7 +33,8 @@ class Columns(NamedTuple):
     level: Array  # each row's intercept entry, which is not 1 if rows were scaled by a precision
     has_intercept: Array
     z: Array  # (n, p) z-scores, by the mean and standard deviation of the plausible values
-    varies: Array  # for each column
+    inflation: Array  # for each column, its variance over what its robust spread implies
+    varies: Array
     is_discrete: Array
     excess: Array  # for each row, its largest x as a multiple of what is plausible; or else 0
 
@@ -87,6 +88,7 @@ def columns_of(rows: Rows, first: int, magnifies: bool, tuning: Tuning) -> Colum
         level=level,
         has_intercept=has_intercept,
         z=varies * (z - mean) / jnp.where(varies, deviation, 1),
+        inflation=jnp.maximum(deviation**2, 1),
         varies=varies,
         is_discrete=rows.mean(is_tied.astype(X.dtype)) >= DISCRETE,
         excess=jnp.max(excess, axis=1),
