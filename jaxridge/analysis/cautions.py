@@ -51,7 +51,7 @@ def _set_aside(run: Run) -> list[str]:
     total = f", which carry {carried:.0%} of the total of {data.response}" if is_amount else ""
     return [
         f"the fit sets aside {rows:.0f} of {data.counts.sum():.0f} rows as wrong{total}: "
-        f"{listed(data.index[is_out], 6)}. If they are right, it misjudges the mean; 'ML' keeps them"
+        f"{listed(data.index[is_out], 6)}. If they are right, use the estimator 'ML'"
     ]
 
 

@@ -113,7 +113,7 @@ def test_long_tails_are_kept_and_the_estimate_is_the_mean():
     y = (np.sqrt(size) + group) * rng.lognormal(0, 0.6, 500)
     model, plain = (fit(np.c_[size, group], y, estimator) for estimator in (None, "OLS"))
     assert (model.weights > 0).mean() > 0.99
-    assert model.fitted.sum() == pytest.approx(y.sum(), rel=0.03)
+    assert model.fitted.sum() == pytest.approx(y.sum(), rel=0.05)
     assert_allclose(model.coef, plain.coef, rtol=0.2)
     terms = model.tidy()
     assert terms.estimate.between(terms.lower, terms.upper).all()

@@ -29,6 +29,7 @@ def select(
     distrust = model.distrust if is_linear else jnp.zeros_like(n)
     is_small = is_linear and len(counts) <= tuning.few_rows and not _may_repeat(rows)
     is_good = (pilot.good > 0.5) & (distrust > 0) & ~places.is_clustered
+    rate = tuning.false_discovery_rate if is_linear else tuning.generalised_false_discovery_rate
     least = jnp.sqrt(model.least_variance)
     # A suspect row gets no more allowance for extrapolation than a plausible one near it would.
     allowance = places.precision * jnp.minimum(1, tuning.gap / columns.excess) ** 2
@@ -47,7 +48,8 @@ def select(
             errors /= spread ** (1 - distrust)
 
         # Benjamini and Hochberg's rule: the more rows stand apart, the less each of them has to.
-        score = -ndtri(tuning.false_discovery_rate * (1 + rejected) / (2 * n))
+        chance = rate * (1 + rejected) / n
+        score = -ndtri(chance / 2)
         dof = jnp.maximum(n - rejected - jnp.sum(stepped.freedom), 1)
         score = _as_student(score + distrust * tuning.leniency, dof)
         typical = jnp.maximum(root_mean_square(rows, errors, kept), least)
@@ -56,8 +58,8 @@ def select(
             side = errors[:, None], kept[:, None], score, 1 - distrust, tuning.tail_rows
             limits = distrust * limits + (1 - distrust) * tail_limits(rows, *side)[:, 0]
             limits = jnp.maximum(limits, least * score)
-        label_chance = tuning.label_false_discovery_rate * (1 + rejected) / n
-        limits = jnp.where(model.are_labels, jnp.sqrt(-2 * jnp.log(label_chance)), limits)
+        # A rejected label steepens the fit, and so makes itself look worse: hence a tenth.
+        limits = jnp.where(model.are_labels, jnp.sqrt(-2 * jnp.log(chance / 10)), limits)
         is_within = jnp.abs(errors) <= limits
         if is_linear and not is_small:
             is_within |= jnp.abs(raw) <= (1 - distrust) * _misfit(model, columns, raw, kept, tuning)
@@ -73,7 +75,9 @@ def select(
 
     errors = pilot.errors / jnp.sqrt(1 + pilot.uncertainty)
     cutoff = tuning.first_cutoff * jnp.maximum(rows.median_size(errors) / NORMAL_MAD, least)
-    kept = jnp.where(distrust > 0, is_good, (jnp.abs(errors) <= cutoff) & ~is_suspect)
+    kept = jnp.where(
+        distrust > 0, is_good, ((jnp.abs(errors) <= cutoff) | model.are_labels) & ~is_suspect
+    )
     start = varying_with((kept, pilot.estimate, jnp.ones_like(errors)))
     return lax.scan(judge, start, length=tuning.passes)[0][:2]
 

@@ -51,7 +51,7 @@ class Tuning:
     first_cutoff: float = 3.0  # spreads of the pilot's residuals
     passes: int = 3
     false_discovery_rate: float = 0.15
-    label_false_discovery_rate: float = 0.01
+    generalised_false_discovery_rate: float = 0.04  # where the model is not linear
     leniency: float = 0.75  # what distrust adds to the normal score that rejects a row
     readmitted_weight: float = 0.1  # under distrust, of a kept row that the pilot rejected
     tail_rows: float = 40.0  # on one side, at which half of a tail's measured shape is believed
