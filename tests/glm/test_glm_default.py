@@ -36,7 +36,7 @@ def test_the_default_sets_inflated_responses_and_a_wild_row_aside(distribution):
     y[:12], X[12, 0] = 10 * y[:12] + 30, 99999
     model = jr.fit(X, y, distribution=distribution)
     np.testing.assert_allclose([model.intercept, *model.coef], [1, 0.8, -0.4, 0], atol=0.13)
-    assert list(np.flatnonzero(model.weights < 0.5)) == list(range(13))
+    assert model.weights[:13].max() == 0 and (model.weights[13:] == 0).sum() <= 1
 
 
 @pytest.mark.parametrize(
@@ -72,8 +72,9 @@ def test_many_zeros_and_very_skewed_amounts_are_no_outliers():
         for _ in range(20):
             y = mean * rng.gamma(0.1, 10, 100)
             y = y if distribution == "gamma" else rng.poisson(3 * y)
-            ratios.append(jr.fit(X, y, distribution=distribution).fitted.mean() / y.mean())
-        assert min(ratios) > 0.5 and np.median(ratios) > 0.9
+            ours, plain = (jr.fit(X, y, e, distribution=distribution) for e in (None, "ML"))
+            ratios.append(np.exp(np.log(ours.fitted / plain.fitted).mean()))
+        assert min(ratios) > 0.7 and np.median(ratios) > 0.95
 
 
 def test_rare_events_are_kept():

@@ -39,7 +39,9 @@ def places_of(rows: Rows, columns: Columns, y_z: Array, model: Model, tuning: Tu
 
     p, tame = jnp.sum(columns.varies, dtype=z.dtype), jnp.clip(y_z, -100, 100)
     squares = jnp.sum(z**2, axis=1) + tame**2 * jnp.maximum(1, p / 4)
-    core = central * _below(squares, rows.median_size(squares) + jnp.sqrt(model.least_variance))
+    core = central * _below(
+        squares, tuning.core * rows.median_size(squares) + jnp.sqrt(model.least_variance)
+    )
     distance = _distances(rows, model, z, core)
     crowd = cluster_sizes(columns.z, tame, columns.is_discrete, model.counts, distance, tuning)
     crowd = 1 + distrust * (crowd - 1)

@@ -45,7 +45,7 @@ def select(
         if not is_small:
             sizes = predicted / columns.level - centre, jnp.abs(errors)
             spread = _spread(columns, counts, *sizes, spread, kept, is_suspect, tuning)
-            errors /= spread ** (1 - distrust)
+            errors /= jnp.where(model.are_labels, 1, spread ** (1 - distrust))
 
         # Benjamini and Hochberg's rule: the more rows stand apart, the less each of them has to.
         chance = rate * (1 + rejected) / n

@@ -36,6 +36,7 @@ class Tuning:
     outlier_width: float = 5.0  # of the Cauchy law of an outlier's error, in spreads of y
     far_distance: float = 2.4  # in median distances, at which distrust doubles a row's variance
     central: float = 3.0  # standard deviations, within which a start trusts a value
+    core: float = 1.3  # times the median squared distance, within which the other start does
     wide_prior: float = 400.0  # the second start's prior variances over the first's
     trusting_steps: int = 4  # with a start's own idea of the outliers
     pilot_steps: int = 9
