@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxridge.bases.adaptive.places import Places
+from jaxridge.bases.adaptive.places import Places, below
 from jaxridge.bases.adaptive.scoring import Estimate, Model, scoring_step, several_designs
 from jaxridge.bases.adaptive.tuning import Tuning
 from jaxridge.bases.adaptive.units import Columns
@@ -39,34 +39,36 @@ class Pilot(NamedTuple):
 def pilot_fit(
     rows: Rows, columns: Columns, model: Model, places: Places, start: Estimate, tuning: Tuning
 ) -> Pilot:
-    """From a start that trusts all but remote rows; with few rows, also from the core alone."""
-    (n, p), has_two = columns.design.shape, model.distrust > 0
-    steps = tuning.pilot_steps + 0 * model.distrust
+    """From a start that trusts all but remote rows; in a linear model, also from the core alone."""
+    n, p = columns.design.shape
 
-    def run(trusted: Array, priors: Array, steps: Array) -> Pilot:
-        first, zeros = start._replace(priors=priors), jnp.zeros_like(trusted)
-        state = Pilot(first, start.variance, trusted, trusted, zeros, zeros, 0 * steps)
-        data = columns.design, model, places.precision, places.odds, trusted, steps
+    def run(trusted: Array, priors: Array, y_variance: Any = 1.0) -> Pilot:
+        first, zeros, zero = start._replace(priors=priors), 0 * trusted, 0 * start.variance
+        state = Pilot(first, start.variance * y_variance, trusted, trusted, zeros, zeros, zero)
+        data = columns.design, model, places.precision, places.odds, trusted, y_variance + zero
         return iterate(functools.partial(_prepare, tuning), state, data, 4 * n + p * p).state
 
     if not model.distribution.is_linear:
-        return run(places.central, start.priors, steps)
+        errors = model.residuals(dot(columns.design, start.coef), start.dispersion)
+        spread = jnp.maximum(rows.median_size(errors) / NORMAL_MAD, jnp.sqrt(model.least_variance))
+        trusted = places.central * below(errors / spread, tuning.central, ~model.are_labels)
+        return run(trusted, start.priors, spread**2)
     # Wide priors find slopes that cancel, but with p far above n they would fit any outlier.
     width = jnp.sum(columns.varies) / jnp.sum(model.counts)
     wide = start.priors * columns.inflation * tuning.wide_prior ** (1 / (1 + (width / 4) ** 4))
-    starts = zip(
-        (places.core, start.priors, has_two * steps), (places.central, wide, steps), strict=True
-    )
-    both = lax.map(lambda x: run(*x), tuple(map(jnp.stack, starts)))
+    starts = jnp.stack([places.core, places.central]), jnp.stack([start.priors, wide])
+    both = lax.map(lambda x: run(*x), starts)
     size = jnp.min(rows.median_size(both.errors.T)) / NORMAL_MAD + jnp.sqrt(model.least_variance)
     losses = Bisquare(tuning.trial_cutoff).chi(both.errors / size)
     first, second = dot(losses, model.counts * places.precision)
-    return jax.tree.map(lambda x: jnp.where(has_two & (first < second), *x), both)
+    # With many rows, the core is only a part of the data unless it fits far better.
+    is_better = first < second * (1 + model.distrust) / 2
+    return jax.tree.map(lambda x: jnp.where(is_better, *x), both)
 
 
 def _prepare(tuning: Tuning, members: Any, count: int) -> Step:
     design = several_designs(members[0], count)
-    model, precision, odds, trusted, steps = lanes_last(members[1:])
+    model, precision, odds, trusted, y_variance = lanes_last(members[1:])
     is_linear, tails = model.distribution.is_linear, tuning.tails
 
     def step(last: Pilot) -> tuple[Pilot, Array]:
@@ -76,9 +78,7 @@ def _prepare(tuning: Tuning, members: Any, count: int) -> Step:
         )
         errors, variance = model.residuals(held_out, estimate.dispersion), last.variance
         doubt, floored = variance * uncertainty, variance + model.least_variance
-        good = _chance_of_good(
-            errors, floored + doubt, odds, 1 if is_linear else 4 * floored, tuning
-        )
+        good = _chance_of_good(errors, floored + doubt, odds, y_variance, tuning)
 
         # At full weight, a row would pull the fit so hard. It gets the share `good` of that effect.
         pull, is_trusting = precision * uncertainty, last.steps < tuning.trusting_steps
@@ -103,7 +103,7 @@ def _prepare(tuning: Tuning, members: Any, count: int) -> Step:
         )
         estimate = estimate._replace(variance=variance) if is_linear else estimate
         now = Pilot(estimate, variance, weights, good, errors, uncertainty, last.steps + 1)
-        return now, now.steps >= steps
+        return now, now.steps >= tuning.pilot_steps
 
     return step
 

@@ -31,26 +31,28 @@ def places_of(rows: Rows, columns: Columns, y_z: Array, model: Model, tuning: Tu
     """Categories have no say in who is near. Only a linear model discounts rows by distance."""
     z, distrust = jnp.where(columns.is_discrete, 0, columns.z), model.distrust
     score, is_plausible = jnp.max(jnp.abs(z), axis=1), columns.excess == 0
-    central = is_plausible * _below(score, tuning.central, distrust)
-    odds = tuning.outlier_odds / _below(score, tuning.far, distrust)
+    central = is_plausible * below(score, tuning.central, distrust)
+    odds = tuning.outlier_odds / below(score, tuning.far, distrust)
     odds = jnp.where(is_plausible | (distrust > 0), odds, jnp.inf)
     if not model.distribution.is_linear:
         return Places(jnp.ones_like(odds), odds, odds < 0, central, central)
 
     p, tame = jnp.sum(columns.varies, dtype=z.dtype), jnp.clip(y_z, -100, 100)
     squares = jnp.sum(z**2, axis=1) + tame**2 * jnp.maximum(1, p / 4)
-    core = central * _below(
+    core = central * below(
         squares, tuning.core * rows.median_size(squares) + jnp.sqrt(model.least_variance)
     )
     distance = _distances(rows, model, z, core)
     crowd = cluster_sizes(columns.z, tame, columns.is_discrete, model.counts, distance, tuning)
     crowd = 1 + distrust * (crowd - 1)
     precision = 1 / ((1 + distrust * distance / tuning.far_distance**2) * crowd**3)
-    core, central = core * _below(y_z, tuning.central), central / (1 + (y_z / WILD_Y) ** 2)
+    # Where a column has a long tail, y may have one as long.
+    central /= 1 + (y_z / WILD_Y) ** 2 / jnp.max(columns.inflation)
+    core *= below(y_z, tuning.central)
     return Places(precision, odds, crowd > 2, core, central)
 
 
-def _below(x: Array, limit: Any, strength: Any = 1) -> Array:
+def below(x: Array, limit: Any, strength: Any = 1) -> Array:
     """Falls smoothly from 1 to 0 as |x| passes the limit."""
     return 1 / (1 + strength * jnp.minimum(jnp.abs(x / limit), 1e3) ** 8)
 

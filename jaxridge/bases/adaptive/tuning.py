@@ -36,7 +36,7 @@ class Tuning:
     outlier_width: float = 5.0  # of the Cauchy law of an outlier's error, in spreads of y
     far_distance: float = 2.4  # in median distances, at which distrust doubles a row's variance
     central: float = 3.0  # standard deviations, within which a start trusts a value
-    core: float = 1.3  # times the median squared distance, within which the other start does
+    core: float = 1.1  # times the median squared distance, within which the other start does
     wide_prior: float = 400.0  # the second start's prior variances over the first's
     trusting_steps: int = 4  # with a start's own idea of the outliers
     pilot_steps: int = 9
@@ -59,6 +59,6 @@ class Tuning:
     suspect_cutoff: float = 2.0  # standard deviations of its residual, for a row with a suspect x
     ordinary_miss: float = 2.0  # standard deviations of y, up to which a residual may be a misfit
     spread_penalty: float = 10.0  # ridge's k in the regression of the residuals' sizes
-    largest_size: float = 6.0  # in mean sizes, at which that regression clips them
+    largest_size: float = 4.0  # in mean sizes, at which that regression clips them
     least_spread: float = 0.5  # in mean sizes, below which it predicts none
     most_rejected: float = 0.38  # where the model is not linear; otherwise a half

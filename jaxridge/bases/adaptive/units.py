@@ -155,6 +155,7 @@ def effective_counts(rows: Rows, z: Array, y_z: Array) -> tuple[Array, Array]:
         return jnp.zeros_like(counts).at[ranks].add(counts)[ranks]
 
     copies, same_y = jax.vmap(copies_by)(jnp.stack([dot(values, mixture), values[:, -1]]))
+    copies = jnp.minimum(copies, same_y)  # which rounding in the keys could break
     repeats = rows.mean(copies)
     discount = repeats ** (repeats / rows.mean(same_y))
     return counts / discount, copies / discount
