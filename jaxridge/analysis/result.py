@@ -206,10 +206,16 @@ class Fit:
                 table[_ON_THE_LINK] = np.exp(table[_ON_THE_LINK])
         return table
 
-    def summary(self, intervals: pd.DataFrame | None = None) -> Summary:
+    def summary(
+        self, intervals: pd.DataFrame | None = None, *, exponentiate: bool = False
+    ) -> Summary:
         """The fit as text, which a notebook shows as tables; with any `bootstrap().intervals()`."""
-        terms, lines = self._terms(), notes(self._run, self.cautions)
+        terms, lines = self.tidy(exponentiate=exponentiate), notes(self._run, self.cautions)
+        if exponentiate:
+            ratio = self._data.distribution.link.ratio
+            lines.insert(1, f"The slopes are {ratio}s; the errors are those of their logarithms.")
         if intervals is not None:
+            intervals = np.exp(intervals) if exponentiate else intervals
             terms = terms.assign(lower=intervals.lower, upper=intervals.upper)
             lines.insert(1, "The lower and upper bounds are the bootstrap's.")
         return summarise(terms, self._overall().iloc[0], self._rows(), lines)

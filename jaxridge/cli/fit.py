@@ -31,8 +31,17 @@ def fit(
         str | None, _option("One of those that `jaxridge estimators` lists.", metavar="NAME")
     ] = None,
     distribution: Annotated[
-        str, _option("normal, binomial, poisson, negative_binomial or gamma.", metavar="NAME")
+        str,
+        _option(
+            "normal, binomial, poisson, negative_binomial, gamma, inverse_gaussian, beta, "
+            "quasipoisson or quasibinomial.",
+            metavar="NAME",
+        ),
     ] = "normal",
+    link: Annotated[
+        str | None,
+        _option("identity, log, logit, probit, cloglog, inverse or sqrt.", metavar="NAME"),
+    ] = None,
     offset: Annotated[
         str | None, _option("Added to the linear predictor, as log exposure.", metavar="COLUMN")
     ] = None,
@@ -53,6 +62,12 @@ def fit(
         Path | None,
         _option("Print CSV of predictions and 95% intervals for its rows.", metavar="NEW_FILE"),
     ] = None,
+    trials: Annotated[
+        str | None, _option("With --predict: the new rows' binomial trials.", metavar="N|COLUMN")
+    ] = None,
+    exponentiate: Annotated[
+        bool, _option("Give the terms as odds or rate ratios.", "--exponentiate")
+    ] = False,
     as_json: Annotated[bool, _option("Print JSON instead of the summary.", "--json")] = False,
     plots: Annotated[Path | None, _option("A folder to save the plots in.", metavar="DIR")] = None,
     sep: Annotated[str | None, _option(r"The character between fields, or \t.")] = None,
@@ -67,6 +82,8 @@ def fit(
     """
     if (response is None) == (formula is None):
         raise ValueError("give either --response COLUMN or --formula 'y ~ a + b'")
+    if trials is not None and predict is None:
+        raise ValueError("--trials goes with --predict; fit grouped data as 'cbind(yes, no) ~ x'")
     if predict is not None and as_json:
         raise ValueError("--predict prints CSV and --json prints the fit: give one of them")
     from jaxridge.cli import selection
@@ -94,25 +111,44 @@ def fit(
 
     from jaxridge.analysis import fitting  # after the file's faults, which need no JAX
 
-    roles |= {"estimator": estimator, "distribution": distribution, "scaling": scaling}
+    roles |= {
+        "estimator": estimator,
+        "distribution": distribution,
+        "link": link,
+        "scaling": scaling,
+    }
     model = fitting.fit(**roles, missing="drop" if drop_missing else "raise")
     bounds = model.bootstrap().intervals() if intervals else None
     if new is None:
-        print(_json(model, bounds) if as_json else model.summary(bounds))
+        print(
+            _json(model, bounds, exponentiate)
+            if as_json
+            else model.summary(bounds, exponentiate=exponentiate)
+        )
     else:
         known = roles["X" if formula is None else "data"].columns
-        _print_predictions(model, selection.spelt_like(known, new), inverse_variance_weights)
+        _print_predictions(
+            model, selection.spelt_like(known, new), inverse_variance_weights, trials
+        )
     if plots is not None:
         _save_plots(model, bounds, plots)
 
 
-def _print_predictions(model: "Fit", new: "pd.DataFrame", weights: str | None) -> None:
+def _print_predictions(
+    model: "Fit", new: "pd.DataFrame", weights: str | None, trials: str | None
+) -> None:
     """A line for each row of the file, with empty bounds where there are no honest ones."""
     from jaxridge.cli.selection import find_column
 
     table = (
         model.predict(new).to_frame("predicted").reindex(columns=["predicted", "lower", "upper"])
     )
+    if trials is not None:
+        counts = float(trials) if trials.isdigit() else new[find_column(new, trials)]
+        model.predict_interval(new, trials=counts).to_csv(
+            sys.stdout, index=False, lineterminator="\n"
+        )
+        return
     try:
         precisions = 1.0 if weights is None else new[find_column(new, weights)]
         table = model.predict_interval(new, inverse_variance_weights=precisions)
@@ -121,15 +157,20 @@ def _print_predictions(model: "Fit", new: "pd.DataFrame", weights: str | None) -
     table.to_csv(sys.stdout, index=False, lineterminator="\n")
 
 
-def _json(model: "Fit", bounds: "pd.DataFrame | None") -> str:
+def _json(model: "Fit", bounds: "pd.DataFrame | None", exponentiate: bool) -> str:
     import json
+    import math
 
     def plain(values: Any) -> Any:
         """With null for NaN and infinity, which JSON lacks."""
-        return values.astype(object).where(values.notna() & ~values.isin([float("inf")]), None)
+        return values.astype(object).where(
+            values.notna() & ~values.isin([math.inf, -math.inf]), None
+        )
 
-    terms, rows = model.tidy(), model.tidy("rows")
-    terms = terms if bounds is None else terms.assign(lower=bounds.lower, upper=bounds.upper)
+    terms, rows = model.tidy(exponentiate=exponentiate), model.tidy("rows")
+    if bounds is not None:
+        bounds = bounds.map(math.exp) if exponentiate else bounds
+        terms = terms.assign(lower=bounds.lower, upper=bounds.upper)
     report = {
         "coef": model.coef.to_dict(),
         "intercept": model.intercept,

@@ -61,8 +61,12 @@ def pilot_fit(
     size = jnp.min(rows.median_size(both.errors.T)) / NORMAL_MAD + jnp.sqrt(model.least_variance)
     losses = Bisquare(tuning.trial_cutoff).chi(both.errors / size)
     first, second = dot(losses, model.counts * places.precision)
-    # With many rows, the core is only a part of the data unless it fits far better.
-    is_better = first < second * (1 + model.distrust) / 2
+    # Among many rows, wrong ones lie anywhere in X, but those of a real tail lie far out.
+    distances, misfits = jnp.sum(columns.z**2, axis=1), model.counts * losses[0]
+    is_scattered = dot(misfits, distances) < tuning.scattered * jnp.sum(misfits) * rows.mean(
+        distances
+    )
+    is_better = first < second * jnp.where(model.distrust > 0, 1, is_scattered * tuning.clear_gain)
     return jax.tree.map(lambda x: jnp.where(is_better, *x), both)
 
 

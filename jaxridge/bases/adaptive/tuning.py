@@ -41,6 +41,8 @@ class Tuning:
     trusting_steps: int = 4  # with a start's own idea of the outliers
     pilot_steps: int = 9
     trial_cutoff: float = 7.0  # of the bisquare loss that chooses between the starts
+    clear_gain: float = 0.7  # the ratio of those losses at which the core wins among many rows
+    scattered: float = 1.2  # if its misfits' mean squared distance is at most this times all rows'
 
     # Tight clusters, with radii as shares of a cluster's distance from the medians
     tight: float = 0.15
