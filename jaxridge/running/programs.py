@@ -43,7 +43,7 @@ def run_compiled(
     """`jax.jit(function)(*args)` on the default device, from memory or disk if it has run before.
 
     `function` stands at the top level of one of this package's modules. Whatever else decides what
-    it computes must be in `args`: as arrays, or as static fields of pytrees whose `repr` says all.
+    it computes must be in `args`: as arrays, or as static fields of pytrees.
     If `quick`, a CPU compiles it faster and runs it slower. If the work is `divisible`, a program
     that holds too much for the device raises `TooLarge`.
     """

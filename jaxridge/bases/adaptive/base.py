@@ -244,7 +244,7 @@ def _solve(
     """The fixed point with its derivative, the steps that it took, and whether it is one."""
 
     def update(point: Array, data: Any) -> Array:
-        new = _update(scoring.one_design(data[0]), *data[1:], point, tuning).estimate
+        new = _update(scoring.one_design(data[0]), data[1], data[2], point, tuning).estimate
         if not model.distribution.dispersed or model.distribution.dispersion_is_factor:
             new = new._replace(dispersion=lax.stop_gradient(new.dispersion))  # which never moves
         return new.as_point()

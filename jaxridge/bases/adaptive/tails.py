@@ -1,5 +1,7 @@
 """How far out the bulk's own shape lets a value lie."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,7 +24,7 @@ def sizes_among(rows: Rows, values: Array, among: Array, shares: tuple[float, ..
 
 
 def tail_limits(
-    rows: Rows, values: Array, bulk: Array, score: Array, factor: Array, half_rows: float
+    rows: Rows, values: Array, bulk: Array, score: Any, factor: Any, half_rows: float
 ) -> Array:
     """For each of the values (n, columns) about 0, the size with this normal score on its side.
 
@@ -67,4 +69,4 @@ def moment_limits(
         excess = jnp.maximum(second * (number + 1) / first**2 * 2 / np.pi - 1, 0)
         shape = (1 + excess * number / (number + half_rows)) ** power
         limits.append(score * jnp.sqrt(second / (number + 1)) * shape)
-    return jnp.where(z < 0, *limits)
+    return jnp.where(z < 0, limits[0], limits[1])
