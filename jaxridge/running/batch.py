@@ -176,13 +176,13 @@ def _run_repeated(
         np.broadcast_to(batch.X, (members, n, p)),
         np.broadcast_to(batch.counts, (members, n)),
     )
-    counts = counts.astype(int)
-    totals, parts = counts.sum(axis=1), []
-    if totals.sum() * p > MOST_REPEATED:
+    if np.minimum(counts, MOST_REPEATED + 1.0).sum() * p > MOST_REPEATED:  # no sum can overflow
         raise ValueError(
             "a base function, or a rule that reads the rows, gets them repeated as the weights "
             f"say, and that is over the limit of {MOST_REPEATED:,} numbers"
         )
+    counts = counts.astype(int)
+    totals, parts = counts.sum(axis=1), []
     for total in np.unique(totals):
         alike = np.flatnonzero(totals == total)[:, None]
         rows = np.array([np.repeat(np.arange(n), counts[i]) for i in alike[:, 0]], int)

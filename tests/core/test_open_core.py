@@ -134,6 +134,9 @@ def test_a_function_is_a_base_and_never_misreads_weights():
     assert solve(X, y, median, weights=weights).status == Status.UNWEIGHTED
     repeated = np.median(np.repeat(y, weights.astype(int)))
     assert solve_batch(X, [y], median, weights=weights).coef[0, 0] == repeated
+    for huge in (1e18, 1e308):  # whose sums overflow an integer, and a float
+        with pytest.raises(ValueError, match="over the limit"):
+            solve_batch(X, [y], median, weights=np.full(21, huge))
 
 
 def test_a_rule_that_reads_the_rows_sees_neither_padding_nor_weights():
