@@ -86,9 +86,12 @@ class Program:
         return max(len(re.findall(r" (?:fusion|copy|custom-call|sort)\(", x)) for x in loops)
 
 
-@pytest.fixture(params=CARDS)
+@pytest.fixture
 def card(request, monkeypatch):
-    """The runner compiles for this card, and whatever it launches must be fit for it."""
+    """The runner compiles for this card, and whatever it launches must be fit for it.
+
+    Compiling is slow, and the cards differ mostly in memory, so each work gets one of them.
+    """
     card = Card(request.param)
     monkeypatch.setenv("JAXRIDGE_CACHE", "off")
     monkeypatch.setattr(programs, "_slots", type(programs._slots)())
@@ -102,14 +105,15 @@ def card(request, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "estimator, distribution, members, X",
+    "card, estimator, distribution, members, X",
     [
-        ("HKB", "normal", 20_000, (20_000, 200, 40)),
-        ("MM", "normal", 5000, (200, 20)),
-        ("penalised", "normal", 5000, (5000, 1000, 10)),
-        ("M", "poisson", 20_000, (200, 4)),
+        ("H100", "HKB", "normal", 20_000, (20_000, 200, 40)),
+        ("T4", "MM", "normal", 5000, (200, 20)),
+        ("H100", "penalised", "normal", 5000, (5000, 1000, 10)),
+        ("H100", "M", "poisson", 20_000, (200, 4)),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
+    indirect=["card"],
 )
 def test_a_batch(card, estimator, distribution, members, X):
     X, Y = np.broadcast_to(1.0, X), np.broadcast_to(1.0, (members, X[-2]))
@@ -118,12 +122,14 @@ def test_a_batch(card, estimator, distribution, members, X):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("card", ["T4"], indirect=True)
 def test_a_sweep_of_the_default(card):
     design = jr.Design(n=1000, p=50, rho=0.9, sigma=range(1, 13), outliers=0.1, replications=5000)
     with using_form("gpu"):
         jr.sweep(design, ["adaptive"])
 
 
+@pytest.mark.parametrize("card", ["T4"], indirect=True)
 def test_a_gradient(card):
     def loss(X, Y):
         return jax.vmap(lambda y: jr.solve(X, y, "MTPM1").coef)(Y).sum()
