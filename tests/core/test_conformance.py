@@ -1,7 +1,8 @@
 """Every base, with weights, under `jit`, `vmap` and `grad`.
 
 Each case compiles for seconds. So by default each base runs two, chosen so that every order meets
-every kind of batch somewhere; `JAXRIDGE_CONFORMANCE=full` runs the whole cross.
+every kind of batch somewhere. `JAXRIDGE_CONFORMANCE=kinds` runs each base under each other kind of
+distribution instead, as CI does, and `full` runs those and the whole cross of the linear model.
 """
 
 import dataclasses
@@ -44,41 +45,61 @@ N, P, STEP = 24, 3, 1e-6
 # Lanes are folded from 8 members on, and refilled from a few hundred at this shape.
 BATCHES = list(itertools.product(["shared", "each"], [3, 620]))
 ORDERS = list(itertools.permutations(["jit", "vmap", "grad"]))
-CASES = list(itertools.product(BASES, ORDERS, BATCHES))
-if os.environ.get("JAXRIDGE_CONFORMANCE") != "full":
-    CASES = [
-        (base, ORDERS[(2 * i + j) % 6], BATCHES[(i + j * 3) % 4])
-        for i, base in enumerate(BASES)
-        for j in (0, 1)
-    ]
-OPTIONS = {"unpenalized": 1, "standardize": True}
+EXTENT = os.environ.get("JAXRIDGE_CONFORMANCE")
+GENERALISED = list(
+    itertools.product(
+        ["least squares", "Huber", "penalised", "adaptive"],
+        ["binomial", "poisson", "gamma", "quasibinomial"],
+    )
+)
+LINEAR = [(base, "normal") for base in BASES]
+FITS = {None: LINEAR, "kinds": GENERALISED, "full": LINEAR + GENERALISED}[EXTENT]
+CASES = [
+    (base, distribution, ORDERS[(2 * i + j) % 6], BATCHES[(i + i // 4 + j * 3) % 4])
+    for i, (base, distribution) in enumerate(FITS)
+    for j in range(1 + (distribution == "normal"))
+]
+if EXTENT == "full":
+    CASES = [*itertools.product(BASES, ["normal"], ORDERS, BATCHES), *CASES[2 * len(LINEAR) :]]
+
+
+def options_for(distribution):
+    return {"unpenalized": 1, "standardize": True, "distribution": distribution}
 
 
 def estimator_on(base):
     return jr.Estimator("rule", lambda c: c.dof * c.variance / (c.n * c.coef**2), base=BASES[base])
 
 
-def data(count, designs):
+def data(count, designs, distribution):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(designs, N, P))
     X[..., 0] = 1
     Y = X @ [1.0, 2, -1] + rng.normal(size=(count, N)) + 9 * (np.arange(N) == 5)
+    if distribution != "normal":
+        mean = np.exp(X @ [0.3, 0.4, -0.2] + np.zeros_like(Y))
+        Y = {
+            "binomial": np.abs(np.arange(N) % 2 - (rng.random(Y.shape) < 0.1 * mean)),
+            "poisson": rng.poisson(3 * mean),
+            "gamma": mean * rng.gamma(4, 0.25, Y.shape),
+            "quasibinomial": rng.beta(4 * mean, 4),
+        }[distribution].astype(float)
     weights = np.tile([1.0, 2, 0, 1, 3, 1], (designs, N // 6))
     weights[1:, 0] = 0
     X[:, 2], Y[:, 2] = np.nan, np.inf
     return X, Y, weights
 
 
-@pytest.mark.parametrize("base", BASES)
-def test_a_whole_weight_repeats_a_row_and_zero_leaves_it_out(base):
-    (X,), Y, (weights,) = data(9, 1)
+@pytest.mark.parametrize("base, distribution", FITS)
+def test_a_whole_weight_repeats_a_row_and_zero_leaves_it_out(base, distribution):
+    ((X,), Y, (weights,)), options = data(9, 1, distribution), options_for(distribution)
     rows, estimator = np.repeat(np.arange(N), weights.astype(int)), estimator_on(base)
-    weighted = jr.explain_batch(X, Y, estimator, weights=weights, **OPTIONS)
+    weighted = jr.explain_batch(X, Y, estimator, weights=weights, **options)
     ones = np.full(len(rows), 1 - 1e-15)  # not a mask, so that one program serves both
-    solution, fit = jr.explain_batch(X[rows], Y[:, rows], estimator, weights=ones, **OPTIONS)
+    solution, fit = jr.explain_batch(X[rows], Y[:, rows], estimator, weights=ones, **options)
     assert (solution.status == jr.Status.OK).all()
     spoilt = np.where(np.arange(N) == 0, np.nan, Y)
-    failed = jr.explain_batch(X, spoilt, estimator, weights=weights, **OPTIONS)[0]
+    failed = jr.explain_batch(X, spoilt, estimator, weights=weights, **options)[0]
     assert (failed.status == jr.Status.NON_FINITE).all() and np.isnan(failed.coef).all()
     found = weighted[0], weighted[1]._replace(weights=weighted[1].weights[:, rows], iterations=0)
     for one, other in zip(*map(jax.tree.leaves, (found, (solution, fit._replace(iterations=0))))):  # noqa: B905
@@ -86,19 +107,22 @@ def test_a_whole_weight_repeats_a_row_and_zero_leaves_it_out(base):
 
 
 @pytest.mark.parametrize(
-    "base, order, batch", CASES, ids=lambda x: x if isinstance(x, str) else "-".join(map(str, x))
+    "base, distribution, order, batch",
+    CASES,
+    ids=lambda x: x if isinstance(x, str) else "-".join(map(str, x)),
 )
-def test_values_and_gradients(base, order, batch):
+def test_values_and_gradients(base, distribution, order, batch):
+    options = options_for(distribution)
     (kind, count), estimator = batch, estimator_on(base)
     if base == "penalised":  # the search for k has no derivative, and would take most of the time
         estimator = estimator.on(jr.Penalised(k=2.0))
     count = {"MM": min(count, 130), "adaptive": min(count, 200)}.get(base, count)  # more lanes each
-    X, Y, weights = data(count, 1 if kind == "shared" else count)
+    X, Y, weights = data(count, 1 if kind == "shared" else count, distribution)
     axis = None if kind == "shared" else 0
     X, weights = (X[0], weights[0]) if axis is None else (X, weights)
 
     def function(X, y, weights):
-        slope = jr.solve(X, y, estimator, weights=weights, **OPTIONS).coef[1]
+        slope = jr.solve(X, y, estimator, weights=weights, **options).coef[1]
         return slope, slope
 
     def with_sum(inner):
@@ -113,11 +137,16 @@ def test_values_and_gradients(base, order, batch):
     gradients, slopes = function(X, Y, weights)
 
     def by_the_host(X, Y, weights):
-        return jr.solve_batch(X, Y, estimator, weights=weights, **OPTIONS).coef[:, 1]
+        return jr.solve_batch(X, Y, estimator, weights=weights, **options).coef[:, 1]
 
     rng, point = np.random.default_rng(1), (X, Y, weights * (1 - 1e-15))
     assert_allclose(slopes, by_the_host(*point), rtol=1e-6)
     movable = (weights > 0)[..., None] * [0, 1, 1], weights > 0, weights > 0
+    if distribution in ("binomial", "poisson"):  # whose y cannot move
+        gradients, movable = (
+            (gradients[0], 0 * gradients[1], gradients[2]),
+            (movable[0], 0, movable[2]),
+        )
     for place, gradient in enumerate(gradients):
         direction = rng.normal(size=point[place].shape) * movable[place]
         up, down = (
