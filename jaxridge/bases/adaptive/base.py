@@ -141,7 +141,7 @@ class Adaptive(Penalising):
             distribution=distribution,
             y=rows.y,
             counts=counts,
-            copies=jnp.minimum(counts, 1),
+            copies=jnp.where(counts < 1, counts * (1 + counts * (1 - counts)), 1),  # smooth at 1
             offset=rows.plus_offset(jnp.zeros_like(columns.level)),
             unit=one,
             precisions=jnp.ones_like(columns.level) / rows.per_precision(1.0),

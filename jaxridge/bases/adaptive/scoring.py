@@ -129,7 +129,7 @@ def scoring_step(
     is_linear, counted, eps = model.distribution.is_linear, model.counts * weights, _eps(model)
     predictor = jnp.zeros_like(weights) if is_linear else design.times(at.coef)
     information, residuals = model.working(predictor, at.dispersion)
-    target = jnp.where(counted > 0, predictor + residuals, 0) if not is_linear else model.y
+    target = model.y if is_linear else jnp.where(weights > 0, predictor + residuals, 0)
     fit = design.ridge(counted * information, penalties_of(model, at), target)
     coef, moved = fit.coef, fit.fitted
     if not is_linear:
@@ -148,7 +148,7 @@ def scoring_step(
     y_variance = row_sum(jnp.multiply, counted, model.y**2) / total_weight if is_linear else 1
     least = 1e-4 * variance / total_weight
     priors = _priors(model, coef, fit.freedom, least, jnp.maximum(y_variance, 1), tuning)
-    estimate = Estimate(coef, priors, variance, _dispersion(model, at, moved, counted))
+    estimate = Estimate(coef, priors, variance, _dispersion(model, at, moved, weights))
     return Stepped(estimate, moved - (inflation - 1) * left_over, uncertainty, fit.freedom)
 
 
@@ -210,14 +210,14 @@ def _priors(
     return pooled / (used + model.pooling + ~is_penalised)
 
 
-def _dispersion(model: Model, at: Estimate, predictor: Array, counted: Array) -> Array:
+def _dispersion(model: Model, at: Estimate, predictor: Array, weights: Array) -> Array:
     """A step toward maximum likelihood, where the dispersion is more than a factor."""
     distribution = model.distribution
     if not distribution.dispersed or distribution.dispersion_is_factor:
         return at.dispersion
-    eta = model.eta(jnp.where(counted > 0, predictor, 0))
+    eta, counted = model.eta(jnp.where(weights > 0, predictor, 0)), model.counts * weights
     score = at.dispersion * distribution.dispersion_score(model.y, eta, at.dispersion, counted)
-    score = jnp.where(counted > 0, score, 0)
+    score = jnp.where((weights > 0) & jnp.isfinite(score), score, 0)
     # One imagined row pulls gently up, so that a Poisson limit or an exact fit is never reached.
     pull = 1 / (1 + at.dispersion / (_eps(model) ** 0.25 * model.dispersion_unit))
     slope = row_sum(jnp.multiply, counted, score) + pull
