@@ -44,7 +44,7 @@ def _set_aside(run: Run) -> list[str]:
     """No method can tell every wild true value from a wrong one, so a large loss is reported."""
     data, is_out = run.data, run.base.weights == 0
     rows, sizes = data.counts @ is_out, data.counts * np.abs(data.y)
-    share, is_amount = rows / data.counts.sum(), data.y.min() >= 0 and sizes.any()
+    share, is_amount = rows / data.counts.sum(), abs(data.counts @ data.y) > sizes.sum() / 2
     carried = sizes @ is_out / sizes.sum() if is_amount else 0
     if not (share >= MANY_ROWS and rows >= 10 or carried >= max(MUCH_OF_TOTAL, 2 * share)):
         return []

@@ -138,7 +138,7 @@ class Generalised(Base):
             given,
             *troubles,
             (Status.SEPARATED, (root.flat | is_exact) & _at_an_end(distribution, slopes)),
-            (Status.SINGULAR, root.flat),
+            (Status.STEP_LIMIT if distribution.is_own else Status.SINGULAR, root.flat),
             (Status.EXACT_FIT, is_exact),
             (Status.NO_MEAN, distribution.is_constrained & ~root.converged),
             (Status.STEP_LIMIT, ~root.converged | diverged),

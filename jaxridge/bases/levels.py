@@ -46,10 +46,17 @@ class Levels(NamedTuple):
         return dot(rows.times(pulls).T, pulls)
 
 
-def levels_of(rows: Rows, options: Options) -> Levels:
+def levels_of(rows: Rows, options: Options, kept: Array) -> Levels:
     """A column is discrete if it is free, or if half of its entries are zero or at an extreme."""
-    X, present = rows.X, (rows.times(jnp.ones_like(rows.y)) > 0)[:, None]
-    low, high = X.min(0, where=present, initial=jnp.inf), X.max(0, where=present, initial=-jnp.inf)
+    present = (rows.times(jnp.ones_like(rows.y)) > 0)[:, None]
+
+    def extremes(X: Array, among: Array) -> tuple[Array, Array]:
+        return X.min(0, where=among, initial=jnp.inf), X.max(0, where=among, initial=-jnp.inf)
+
+    # A rejected value beyond all the kept ones is a wrong entry, and no level of its own.
+    low, high = extremes(rows.X, present & kept[:, None])
+    X = jnp.where(present & (low < high), jnp.clip(rows.X, low, high), rows.X)
+    low, high = extremes(X, present)
     usual = ((X == 0) | (low == X) | (high == X)).astype(X.dtype)
     is_discrete = (rows.mean(usual) >= 0.5) | (jnp.arange(len(low)) < options.unpenalized)
     X = jnp.where(is_discrete, X, 0)

@@ -72,7 +72,7 @@ def _with_honest_errors(rows: Rows, options: Options, result: BaseResult) -> Bas
 
 def _refit(rows: Rows, options: Options, kept: Array) -> BaseResult:
     """Rejecting good rows flatters a fit's errors. So a row comes back if the others predict it."""
-    levels, p = levels_of(rows, options), rows.X.shape[1]
+    levels, p = levels_of(rows, options, kept), rows.X.shape[1]
 
     def readmit(kept: Array, _: None) -> tuple[Array, Any]:
         result, found = least_squares_on(rows, options, kept)

@@ -42,7 +42,7 @@ class Refit(Base):
             kept = self.first.fit(rows, options).fit.weights > 0
         else:
             kept = self.first[: len(rows.y)] > 0  # which may be padded further
-        levels = levels_of(rows, options)
+        levels = levels_of(rows, options, kept)
         kept |= levels.recalled(rows, kept)
         if self.is_linear:
             return with_errors(rows, levels, *least_squares_on(rows, options, kept))

@@ -77,7 +77,8 @@ def screened(
         densities = distribution.log_density(
             rows.y, mean, jnp.ones_like(mean) / 2**distribution.dispersed
         )
-        troubles.append((Status.NO_DENSITY, jnp.any(present & ~jnp.isfinite(densities))))
+        is_flat = distribution.curvature(units.typical, jnp.ones_like(mean)) == 0
+        troubles.append((Status.NO_DENSITY, is_flat | jnp.any(present & ~jnp.isfinite(densities))))
     if rows.counts is None:
         return rows, troubles
     if rows.counts.dtype != bool:  # a row still has its values if its weight's derivative is taken

@@ -51,7 +51,10 @@ _MESSAGES = {
     ),
     Status.ALL_ZERO: "every response is zero, or every label the same, so there is nothing to fit",
     Status.OUT_OF_RANGE: "a response lies outside the distribution's range",
-    Status.NO_DENSITY: "the distribution's log_density is NaN or infinite at some of the responses",
+    Status.NO_DENSITY: (
+        "the distribution's log_density is NaN or infinite at some of the responses, or has no "
+        "second derivative in the mean"
+    ),
     Status.NO_MEAN: (
         "under this link, the best fit has some mean at or beyond the limit of the distribution's "
         "range; use a link that keeps within it, such as 'log' or 'logit'"

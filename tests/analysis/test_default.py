@@ -106,6 +106,17 @@ def test_rounding_in_a_two_valued_column_changes_nothing(low, noise):
     assert_allclose(fit(x[:, None], y).coef, fit(x.round(9)[:, None], y).coef, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:the fit sets aside")
+@pytest.mark.parametrize("column, wrong", [(0, 6), (1, 100)])
+def test_a_code_for_missing_reaches_neither_the_estimate_nor_the_interval(column, wrong):
+    rng = np.random.default_rng(3)
+    X = np.c_[rng.random(500) < 0.08, rng.normal(size=500)]
+    y = 5 + X @ [2, 1] + rng.normal(size=500)
+    X[:wrong, column] = -999
+    terms = fit(X, y).tidy()
+    assert_allclose(terms[["estimate", "unshrunk"]].T, [[5, 2, 1]] * 2, atol=0.35)
+
+
 def test_long_tails_are_kept_and_the_estimate_is_the_mean():
     rng = np.random.default_rng(0)
     size = rng.lognormal(0, 1.5, 500)

@@ -29,6 +29,7 @@ class Tuning:
     magnified_tail: float = 3.0  # the factor on its shape, where a link magnifies an extrapolation
     gap: float = 2.0  # a value within this factor of a plausible one does not stand apart
     subpopulation: float = 0.15  # the share of far rows from which they are real
+    absurd: float = 30.0  # spreads, beyond which one value that most far rows share is a code
 
     # The pilot fit
     tails: float = 4.0  # the degrees of freedom of Student's t for a good row's error

@@ -118,7 +118,10 @@ def _excess(rows: Rows, z: Array, magnifies: bool, tuning: Tuning) -> Array:
     for _ in range(4 if magnifies else 2):
         plausible = jnp.where(is_suspect | ~is_present(rows)[:, None], 0, z)
         is_suspect &= (z > tuning.gap * plausible.max(0)) | (z < tuning.gap * plausible.min(0))
-    is_suspect &= rows.sum(is_far.astype(z.dtype)) <= tuning.subpopulation * rows.n + 3
+    # Many far values are a subpopulation, unless they are one absurd number, as a code is.
+    is_last = (sizes > tuning.absurd) & (sizes == jnp.max(sizes * is_suspect, axis=0))
+    is_code = is_last & (2 * rows.sum(is_last.astype(z.dtype)) > rows.sum(is_far.astype(z.dtype)))
+    is_suspect &= is_code | (rows.sum(is_far.astype(z.dtype)) <= tuning.subpopulation * rows.n + 3)
     # Among very many columns, most rows are far out in some, and so none stands apart.
     is_suspect &= rows.mean(jnp.any(is_suspect, axis=1).astype(z.dtype)) < tuning.most_rejected
     return jnp.where(is_suspect, jnp.maximum(sizes / limits, 1), 0)
