@@ -50,7 +50,7 @@ class _Linear(BaseEstimator):
         if offset is None and self._has_offset:
             warnings.warn(
                 "the fit had an offset, and these rows have none: they are predicted at offset=0. "
-                "In cross-validation, enable metadata routing or use offset_column",
+                "In cross-validation, use offset_column",
                 stacklevel=3,
             )
         X, offset = self._split(validate_data(self, X, reset=False), offset)
