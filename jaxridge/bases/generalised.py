@@ -20,7 +20,7 @@ from jaxridge.distributions.distribution import Distribution
 from jaxridge.engine.basis import Basis, weighted_basis
 from jaxridge.engine.decompositions import own_root
 from jaxridge.engine.folds import row_sum
-from jaxridge.engine.linalg import counted, dot, fitted, root_or_zero, stored
+from jaxridge.engine.linalg import counted, divided, dot, fitted, root_or_zero, stored
 from jaxridge.engine.products import Products, weighted_gram
 from jaxridge.solvers.backtracking import DispersionEquation, Linearisation, Root, ascend
 from jaxridge.solvers.implicit import implicit
@@ -60,8 +60,8 @@ class _Equations(NamedTuple):
         dispersion = jnp.exp(log_dispersion) if distribution.dispersed else 1.0
         eta, by_row = self.rows.plus_offset(unit * predictor), self.rows.per_precision(dispersion)
         score, curvature, balance = self.base.terms(self.rows.y, eta, by_row, self.share)
-        per_typical = stored(1 / distribution.curvature(self.units.typical, dispersion))
-        return Terms(score * stored(per_typical / unit), curvature * per_typical, balance)
+        typical = distribution.curvature(self.units.typical, dispersion)
+        return Terms(divided(score, typical * unit), divided(curvature, typical), balance)
 
     @property
     def limits(self) -> tuple[Array, Array]:

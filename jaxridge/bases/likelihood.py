@@ -9,7 +9,7 @@ from jax import Array
 from jaxridge.bases.base import covariance_of
 from jaxridge.bases.generalised import Errors, Generalised, Terms
 from jaxridge.bases.rows import Rows
-from jaxridge.distributions.distribution import slope_of
+from jaxridge.distributions.distribution import Distribution, slope_of
 from jaxridge.engine.basis import Basis
 from jaxridge.engine.decompositions import inverse
 from jaxridge.engine.linalg import dot
@@ -54,7 +54,15 @@ class Likelihood(Generalised):
         information = weighted_gram(q, -rows.times(in_eta))
         if not distribution.dispersed:
             return information
-        shared = dot(rows.times(slope_of(lambda d: distribution.score(y, eta, d), dispersion)), q)
-        own = slope_of(lambda d: rows.sum(distribution.dispersion_score(y, eta, d, 1)), dispersion)
+        shared, own = dispersion_curvature(rows, q, distribution, eta, dispersion)
         # At a limit of the dispersion, the likelihood need not be concave in it.
         return information + jnp.outer(shared, shared) / jnp.where(own < 0, own, -jnp.inf)
+
+
+def dispersion_curvature(
+    rows: Rows, columns: Array, distribution: Distribution, eta: Array, dispersion: Array
+) -> tuple[Array, Array]:
+    """Second derivatives of the likelihood in the dispersion: with each coefficient, and alone."""
+    in_eta = slope_of(lambda d: distribution.score(rows.y, eta, d), dispersion)
+    own = slope_of(lambda d: rows.sum(distribution.dispersion_score(rows.y, eta, d, 1)), dispersion)
+    return dot(rows.times(in_eta), columns), own

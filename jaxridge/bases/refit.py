@@ -6,11 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxridge.bases.base import Base, BaseResult, Options
+from jaxridge.bases.base import Base, BaseResult, MFit, Options
 from jaxridge.bases.firth import finite_likelihood
 from jaxridge.bases.least_squares import LeastSquares
 from jaxridge.bases.levels import Levels, levels_of
-from jaxridge.bases.response import is_present
+from jaxridge.bases.likelihood import dispersion_curvature
+from jaxridge.bases.response import is_present, screened, units_of
 from jaxridge.bases.rows import Rows
 from jaxridge.bases.sandwich import Residuals, residuals_of, row_variances, sandwich
 from jaxridge.distributions.catalogue import NORMAL
@@ -82,6 +83,9 @@ class Refit(Base):
         if distribution.support.is_discrete:
             variances += kept * jnp.maximum(1 - found.local, 0)
         covariance = sandwich(working, found, jnp.where(are_labels, kept, variances))
+        if distribution.dispersed and not distribution.is_exponential:
+            # The estimate of the dispersion moves the coefficients too.
+            covariance += _from_dispersion(_among(rows, kept), distribution, result.fit, r_inverse)
         is_known = are_labels | (dof <= 0)
         fit = result.fit._replace(
             covariance=covariance,
@@ -90,6 +94,16 @@ class Refit(Base):
         )
         noise = jnp.where(is_known, 0, sources.noise)
         return result._replace(fit=fit, sources=sources._replace(noise=noise))
+
+
+def _from_dispersion(rows: Rows, distribution: Distribution, fit: MFit, r_inverse: Array) -> Array:
+    """The covariance that the coefficients owe to an estimated dispersion."""
+    rows = screened(rows, distribution, units_of(rows, distribution))[0]
+    eta, dispersion = rows.plus_offset(dot(rows.X, fit.coef)), fit.scale**2
+    shared, own = dispersion_curvature(rows, rows.X, distribution, eta, dispersion)
+    shared = dot(shared, r_inverse)
+    shift, own = dot(r_inverse, shared), -own - dot(shared, shared)
+    return jnp.outer(shift, shift) / jnp.where(own > 0, own, jnp.inf)
 
 
 def least_squares_on(rows: Rows, options: Options, kept: Array) -> tuple[BaseResult, Residuals]:

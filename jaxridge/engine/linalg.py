@@ -27,6 +27,11 @@ def stored(x: Array) -> Array:
     return _unfused(x) if current_form() else _unfused_on_a_cpu(x)
 
 
+def divided(x: Array, divisor: Array) -> Array:
+    """x over a divisor that all of its rows share, and that is costly to compute."""
+    return x * stored(1 / divisor)
+
+
 def _unfused(x: Array) -> Array:
     if jax.__version_info__ >= (0, 11):
         return lax.optimization_barrier(x)

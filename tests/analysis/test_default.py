@@ -122,7 +122,9 @@ def test_long_tails_are_kept_and_the_estimate_is_the_mean():
     size = rng.lognormal(0, 1.5, 500)
     group = rng.random(500) < 0.3
     y = (np.sqrt(size) + group) * rng.lognormal(0, 0.6, 500)
-    model, plain = (fit(np.c_[size, group], y, estimator) for estimator in (None, "OLS"))
+    model = fit(np.c_[size, group], y)
+    kept = np.asarray(model.weights > 0)
+    plain = fit(np.c_[size, group][kept], y[kept], "OLS")
     assert (model.weights > 0).mean() > 0.99
     assert model.fitted.sum() == pytest.approx(y.sum(), rel=0.05)
     assert_allclose(model.coef, plain.coef, rtol=0.2)

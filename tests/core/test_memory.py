@@ -116,7 +116,8 @@ assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 used, whole = set(), memory.room(jax.devices()[0])
 launches._run = lambda launch: used.update(workers.devices()) or []
 for _ in jax.devices():
-    cluster._run(cloudpickle.dumps(launches.Launch((1,), None, 0, 1, 1)), cluster.versions(), 4)
+    payload = cloudpickle.dumps(launches.Launch((1,), None, 0, 1, 1))
+    cluster._run("key", payload, cluster.versions(), 4)
 assert used == set(jax.devices()) and memory.room(jax.devices()[0]) == whole / 4
 """
     settings = {k: v for k, v in os.environ.items() if "_CLIENT_" not in k}

@@ -158,6 +158,7 @@ def test_gradients_are_finite_differences(x64, distribution, estimator):
     rng = np.random.default_rng(1)
     point = X, np.ones(60), np.zeros(60)
     direction = [rng.normal(size=x.shape) for x in point]
+    direction[0][:, 0] = 0  # the default leaves a constant column free, and jumps if it varies
 
     @jax.jit
     @jax.value_and_grad

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -122,3 +124,18 @@ def test_a_level_without_events_leaves_the_others_unharmed():
     assert terms.upper["g[T.c]"] < 0
     figures = ["unshrunk", "std_error"]
     assert_allclose(terms.loc[others.index, figures], others[figures], atol=0.01)
+
+
+def test_an_absent_row_has_its_one_sided_derivative(x64):
+    rng = np.random.default_rng(2)
+    X = np.c_[np.ones(40), rng.normal(size=(40, 2))]
+    y = rng.poisson(np.exp(X @ [1, 0.5, -0.3]))
+
+    @jax.jit
+    @jax.value_and_grad
+    def slope(weight):
+        weights = jnp.ones(40).at[0].set(weight)
+        return jr.solve(X, y, "adaptive", weights=weights, distribution="poisson").coef[1]
+
+    value, derivative = slope(0.0)
+    assert derivative == pytest.approx((slope(1e-6)[0] - value) / 1e-6, rel=1e-3)

@@ -67,7 +67,7 @@ def test_beta_regression_is_statsmodels():
 def test_robust_fits_are_consistent_and_their_errors_honest(name):
     rng = np.random.default_rng(0)
     X, beta = np.c_[np.ones(120), rng.normal(size=120)], np.array([0.5, 0.6])
-    mean = np.exp(X @ beta) * np.ones((16, 1))
+    mean = np.exp(X @ beta) * np.ones((48, 1))
     share = mean / (1 + mean)
     Y, dispersion = {
         "inverse_gaussian": (rng.wald(mean, 5), 0.2),
@@ -105,3 +105,17 @@ def test_a_study_draws_from_a_density_and_reopens(tmp_path):
     study = jr.sweep(design, "ML", out=tmp_path)
     assert jr.load_study(tmp_path).table.equals(study.table)
     assert study.table.distribution[0] == "mine"
+
+
+def test_the_defaults_errors_allow_for_a_dispersion_that_moves_the_mean():
+    def log_density(y, mean, variance):
+        z = jnp.log(y / mean) + variance / 2
+        return -(z**2) / (2 * variance) - jnp.log(y * jnp.sqrt(2 * jnp.pi * variance))
+
+    lognormal = jr.Distribution("lognormal", log_density, support="positive", dispersed=True)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 1))
+    y = np.exp(1 + x[:, 0] / 2) * rng.lognormal(-1.125, 1.5, 200)
+    variance = np.var(np.log(y) - x[:, 0] / 2)
+    error = jr.fit(x, y, distribution=lognormal).tidy().std_error.iloc[0]
+    assert error == pytest.approx(np.sqrt((variance + variance**2 / 2) / 200), rel=0.1)

@@ -33,13 +33,16 @@ def select(
     least = jnp.sqrt(model.least_variance)
     # A suspect row gets no more allowance for extrapolation than a plausible one near it would.
     allowance = places.precision * jnp.minimum(1, tuning.gap / columns.excess) ** 2
+    # A dispersion is uncertain, and too small if it is fitted without the largest rows.
+    is_fitted = model.distribution.dispersed and not model.distribution.dispersion_is_factor
+    widening = jnp.exp(is_fitted * tuning.dispersion_error / jnp.sqrt(n))
 
     def judge(state: tuple[Array, Estimate, Array], _: None) -> tuple[Any, None]:
         kept, estimate, spread = state
         weights = (kept * places.precision).astype(n.dtype)
         stepped = scoring_step(design, model, estimate, weights, kept, tuning)
         estimate, predicted = stepped.estimate, stepped.held_out
-        raw = model.residuals(predicted, estimate.dispersion)
+        raw = model.residuals(predicted, widening * estimate.dispersion)
         errors = raw / jnp.sqrt(1 + allowance * stepped.uncertainty)
         centre, rejected = _mean(counts * kept, predicted / columns.level), dot(counts, ~kept)
         if not is_small:
@@ -65,7 +68,7 @@ def select(
             is_within |= jnp.abs(raw) <= (1 - distrust) * _misfit(model, columns, raw, kept, tuning)
 
         # A suspect x is taken for right if it predicts y well, or better than no x would.
-        without_x = model.residuals(centre * columns.level, estimate.dispersion)
+        without_x = model.residuals(centre * columns.level, widening * estimate.dispersion)
         is_borne_out = jnp.abs(errors) <= jnp.minimum(limits, tuning.suspect_cutoff * typical)
         is_borne_out |= (jnp.abs(raw) <= jnp.abs(without_x)) & ~places.is_clustered
         kept = jnp.where(is_suspect, is_borne_out, is_within) | is_good

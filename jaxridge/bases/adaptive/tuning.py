@@ -54,6 +54,7 @@ class Tuning:
     # Which rows are kept
     first_cutoff: float = 3.0  # spreads of the pilot's residuals
     passes: int = 3
+    dispersion_error: float = 6.0  # over √n: what a row's judgement adds to the log dispersion
     false_discovery_rate: float = 0.15
     generalised_false_discovery_rate: float = 0.04  # where the model is not linear
     leniency: float = 0.75  # what distrust adds to the normal score that rejects a row

@@ -139,7 +139,8 @@ def _tied_values(rows: Rows, deviations: Array, middle: Array) -> Array:
     has_ties = rows.mean(is_equal.astype(sizes.dtype)) >= DISCRETE / 2
     is_near = sizes <= largest * jnp.where(has_ties, eps**0.7, 16 * eps)
     is_rounding = jnp.max(sizes * is_near, axis=0) >= largest * eps / 256
-    return is_equal | is_near & is_rounding & (rows.sum((~is_near).astype(sizes.dtype)) >= 3)
+    far = rows.sum((sizes > JITTER * largest).astype(sizes.dtype))
+    return is_equal | is_near & is_rounding & (far >= 3)
 
 
 def effective_counts(rows: Rows, z: Array, y_z: Array) -> tuple[Array, Array]:
