@@ -138,4 +138,4 @@ def test_an_absent_row_has_its_one_sided_derivative(x64):
         return jr.solve(X, y, "adaptive", weights=weights, distribution="poisson").coef[1]
 
     value, derivative = slope(0.0)
-    assert derivative == pytest.approx((slope(1e-6)[0] - value) / 1e-6, rel=1e-3)
+    np.testing.assert_allclose(derivative, (slope(1e-6)[0] - value) / 1e-6, rtol=1e-3)
