@@ -45,7 +45,9 @@ class Meter(NamedTuple):
 
 def meter(measure: Measure, cell: Cell) -> Meter:
     """Trace the measure for cells like this one, on no more fields than it reads."""
+    # A user's density may hold arrays, of which only the shapes matter here.
     leaves, tree = jax.tree.flatten(field_shapes(cell))
+    leaves = [jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in leaves]
     return (_built_in_meter if measure in BUILT_IN.values() else _meter)(measure, tree, *leaves)
 
 
