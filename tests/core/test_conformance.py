@@ -118,6 +118,10 @@ def test_values_and_gradients(base, distribution, order, batch):
         estimator = estimator.on(jr.Penalised(k=2.0))
     count = {"MM": min(count, 130), "adaptive": min(count, 200)}.get(base, count)  # more lanes each
     X, Y, weights = data(count, 1 if kind == "shared" else count, distribution)
+    if distribution == "binomial":  # separated labels have no fit, and so no derivative
+        unshared = np.broadcast_to(X, (count, N, P)), Y, np.broadcast_to(weights, Y.shape)
+        status = jr.solve_batch(*unshared[:2], estimator, weights=unshared[2], **options).status
+        X, Y, weights = (x[status == jr.Status.OK] for x in unshared)
     axis = None if kind == "shared" else 0
     X, weights = (X[0], weights[0]) if axis is None else (X, weights)
 
