@@ -117,6 +117,8 @@ def test_values_and_gradients(base, distribution, order, batch):
     if base == "penalised":  # the search for k has no derivative, and would take most of the time
         estimator = estimator.on(jr.Penalised(k=2.0))
     count = {"MM": min(count, 130), "adaptive": min(count, 200)}.get(base, count)  # more lanes each
+    if (base, distribution) == ("penalised", "quasibinomial"):  # each step integrates every row
+        count = min(count, 9)
     X, Y, weights = data(count, 1 if kind == "shared" else count, distribution)
     if distribution == "binomial":  # separated labels have no fit, and so no derivative
         unshared = np.broadcast_to(X, (count, N, P)), Y, np.broadcast_to(weights, Y.shape)
