@@ -53,7 +53,9 @@ GENERALISED = list(
     )
 )
 LINEAR = [(base, "normal") for base in BASES]
-FITS = {None: LINEAR, "kinds": GENERALISED, "full": LINEAR + GENERALISED}[EXTENT]
+# This one integrates over every row at every step, and takes half an hour.
+KINDS = [fit for fit in GENERALISED if fit != ("penalised", "quasibinomial")]
+FITS = {None: LINEAR, "kinds": KINDS, "full": LINEAR + GENERALISED}[EXTENT]
 CASES = [
     (base, distribution, ORDERS[(2 * i + j) % 6], BATCHES[(i + i // 4 + j * 3) % 4])
     for i, (base, distribution) in enumerate(FITS)
