@@ -147,7 +147,7 @@ class Distribution:
         """u = ∂ℓ/∂η."""
         return self._score_in_mean(y, self.mean(eta), dispersion) * self.slope(eta)
 
-    def dispersion_score(self, y: Array, eta: Array, dispersion: Array, share: Array) -> Array:
+    def dispersion_score(self, y: Array, eta: Array, dispersion: Array, share: Any) -> Array:
         """∂ℓ/∂d. `share` is (n − p) / n, for equations that allow for the fitted coefficients."""
         return slope_of(lambda d: self.log_density(y, self.mean(eta), d), dispersion)
 

@@ -38,7 +38,7 @@ class ExponentialFamily(BuiltIn):
         """(y − μ) μ' / Var y."""
         return self.residual(y, eta) * self._gain(eta, dispersion)
 
-    def dispersion_score(self, y: Array, eta: Array, dispersion: Array, share: Array) -> Array:
+    def dispersion_score(self, y: Array, eta: Array, dispersion: Array, share: Any) -> Array:
         """For a factor of the variance, Pearson's equation Σr² = n − p, as R has it."""
         if self.dispersion_is_factor:
             return self.pearson(y, eta, dispersion) ** 2 - share

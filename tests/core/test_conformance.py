@@ -122,6 +122,8 @@ def test_values_and_gradients(base, distribution, order, batch):
     if (base, distribution) == ("penalised", "quasibinomial"):  # each step integrates every row
         count = min(count, 9)
     X, Y, weights = data(count, 1 if kind == "shared" else count, distribution)
+    if (base, distribution) == ("adaptive", "normal"):  # it has corners at whole weights
+        weights = weights * np.random.default_rng(2).uniform(1.1, 1.3, N)
     if distribution == "binomial":  # separated labels have no fit, and so no derivative
         unshared = np.broadcast_to(X, (count, N, P)), Y, np.broadcast_to(weights, Y.shape)
         status = jr.solve_batch(*unshared[:2], estimator, weights=unshared[2], **options).status
