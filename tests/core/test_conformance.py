@@ -122,8 +122,6 @@ def test_values_and_gradients(base, distribution, order, batch):
     if (base, distribution) == ("penalised", "quasibinomial"):  # each step integrates every row
         count = min(count, 9)
     X, Y, weights = data(count, 1 if kind == "shared" else count, distribution)
-    if (base, distribution) == ("adaptive", "normal"):  # it has corners at whole weights
-        weights = weights * np.random.default_rng(2).uniform(1.1, 1.3, N)
     if distribution == "binomial":  # separated labels have no fit, and so no derivative
         unshared = np.broadcast_to(X, (count, N, P)), Y, np.broadcast_to(weights, Y.shape)
         status = jr.solve_batch(*unshared[:2], estimator, weights=unshared[2], **options).status
@@ -164,8 +162,13 @@ def test_values_and_gradients(base, distribution, order, batch):
             for step in (STEP, -STEP)
         )
         expected, found = (up - down) / (2 * STEP), np.asarray(gradient) * direction
+        slopes_nearby = [expected]
+        if base == "adaptive" and place == 2:  # at a whole weight's corner, either side is right
+            middle = by_the_host(*point)
+            slopes_nearby += [(up - middle) / STEP, (middle - down) / STEP]
         if found.ndim == X.ndim - (axis is not None) - (place > 0):  # summed over the members
-            expected = expected.sum(keepdims=True)
+            slopes_nearby = [x.sum(keepdims=True) for x in slopes_nearby]
         # Among hundreds of members, a step may cross one of the estimator's corners.
-        close = np.isclose(found.reshape(len(expected), -1).sum(1), expected, rtol=1e-4, atol=1e-5)
+        along = found.reshape(len(slopes_nearby[0]), -1).sum(1)
+        close = np.isclose(along, slopes_nearby, rtol=1e-4, atol=1e-5).any(0)
         assert np.isfinite(found).all() and close.mean() > 0.99
