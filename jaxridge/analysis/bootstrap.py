@@ -76,6 +76,7 @@ def bootstrap(run: Run, terms: pd.Index, resamples: int, seed: int) -> Bootstrap
     Resampling whole rows would repeat some, and a robust scale collapses onto repeated rows.
     """
     require_resamples(resamples)
+    run.require_unchanged()
     truth = run.unshrunk or run
     if truth.base.status == Status.EXACT_FIT:
         raise ValueError("an exact fit has no errors to resample")

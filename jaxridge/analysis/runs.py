@@ -58,6 +58,16 @@ class Run:
         precision = precision if self.standardised.precisions is None else 1
         return float(self.base.scale * self.standardised.response.spread[0] * np.sqrt(precision))
 
+    def require_unchanged(self) -> None:
+        """Refuse to go on from this run if a user's rule or base has been edited since."""
+        seen = self.standardised
+        again = run_estimator(self.data, self.choice, seen.y_scale, scaling=seen.scaling)
+        gap = np.linalg.norm(again.solution.coef - self.solution.coef)
+        if gap > 1e-6 * np.linalg.norm(self.solution.coef):
+            raise ValueError(
+                f"the estimator {self.estimator.name!r} has changed since this fit: call fit again"
+            )
+
     @cached_property
     def unshrunk(self) -> "Run | None":
         """The run whose base has no penalty: this one, another, or None if there is no such fit."""

@@ -20,6 +20,7 @@ def shrunken_errors(run: Run) -> np.ndarray:
 
     They are NaN for an estimator with its own `coef`, which need be no linear map.
     """
+    run.require_unchanged()
     seen, estimator = run.standardised, run.estimator
     if estimator.coef is not None:
         return np.full(1 + run.data.X.shape[1], np.nan)

@@ -19,6 +19,7 @@ def reweighting_bootstrap(run: Run, terms: pd.Index, resamples: int, seed: int) 
     """Run the estimator and its unshrunk fit with an exponential weight on each copy of a row."""
     require_resamples(resamples)
     rng, counts, truth = np.random.default_rng(seed), run.data.counts, run.unshrunk
+    run.require_unchanged()
     fits = [(run, run.estimator)]
     if truth is not None:
         fits.append((truth, Estimator("unshrunk", base=truth.estimator.base)))
