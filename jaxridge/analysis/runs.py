@@ -65,7 +65,7 @@ class Run:
         gap = np.linalg.norm(again.solution.coef - self.solution.coef)
         if gap > 1e-6 * np.linalg.norm(self.solution.coef):
             raise ValueError(
-                f"the estimator {self.estimator.name!r} has changed since this fit: call fit again"
+                f"the estimator {self.estimator.name!r} has changed since the fit: call fit again"
             )
 
     @cached_property

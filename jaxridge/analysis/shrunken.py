@@ -37,12 +37,6 @@ def shrunken_errors(run: Run) -> np.ndarray:
             c = canonical_form(shrunken_block(frame)[0], frame)
             factors = estimator.shrinkage(c).factors
             slopes = jax.vmap(c.shrunk, (0, None), 1)(jax.numpy.eye(c.p), factors)
-            gap = r[-c.p :, -c.p :] @ (np.asarray(c.estimate(factors)) - run.solution.coef[-c.p :])
-        # The rules have just run again, and may read a variable that has changed since the fit.
-        if np.linalg.norm(gap) > 1e-6 * np.linalg.norm(r @ run.base.coef):
-            raise ValueError(
-                f"the rules of {estimator.name!r} have changed since the fit; fit again"
-            )
         moved = r.copy()  # R · M: an intercept keeps its coordinate, and so follows the slopes
         moved[-c.p :, -c.p :] @= np.asarray(slopes)
         shrinking = r_inverse @ moved

@@ -16,5 +16,5 @@ def test_a_model_refuses_to_rerun_an_edited_rule(distribution):
     assert model.bootstrap(20).k == pytest.approx(1)
     settings["k"] = 30.0
     for rerun in (lambda: model.bootstrap(20), lambda: model.tidy("shrunken")):
-        with pytest.raises(ValueError, match="has changed since this fit"):
+        with pytest.raises(ValueError, match="has changed since the fit"):
             rerun()
